@@ -1,0 +1,1 @@
+tierline_layer(allocator FOLDERS os)

@@ -1,0 +1,21 @@
+# Declares the current folder as the layer `name`: a static library `tierline_<name>` whose
+# headers are included as "tierline/<name>/...".
+#
+# Each layer gets an include root that holds a link to its own folder alone, so an include that
+# goes against the layer order does not compile.
+function(tierline_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "ABOVE" "FOLDERS")
+  set(root ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${root}/tierline)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/tierline/${name} SYMBOLIC)
+
+  list(TRANSFORM layer_FOLDERS APPEND /*.cc OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc ${patterns})
+  add_library(tierline_${name} STATIC ${sources})
+  target_include_directories(tierline_${name} PUBLIC ${root})
+  target_link_libraries(tierline_${name} PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
+                        PRIVATE fmt::fmt-header-only Boost::headers)
+  if(layer_ABOVE)
+    target_link_libraries(tierline_${name} PUBLIC tierline_${layer_ABOVE})
+  endif()
+endfunction()

@@ -1,0 +1,1 @@
+tierline_layer(policy ABOVE profiler)

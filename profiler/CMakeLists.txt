@@ -1,0 +1,1 @@
+tierline_layer(profiler ABOVE allocator)
