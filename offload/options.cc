@@ -1,0 +1,177 @@
+#include "tierline/offload/options.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <string_view>
+#include <system_error>
+
+#include "tierline/allocator/folder.h"
+#include "tierline/allocator/machine.h"
+
+namespace tierline {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Reads a size that must have room for at least one frame.
+Bytes read_capacity(std::string_view text, Bytes whole) {
+  const Bytes size = Bytes::parse(text, whole);
+  if (size >= kHugePage) return size;
+  const std::string_view typed = detail::trim(text);
+  if (size > Bytes() && typed.find_first_not_of("0123456789.") == std::string_view::npos) {
+    throw Error(fmt::format("'{0}' has no unit, so it means {0} bytes; did you mean {0}{1}?", typed,
+                            size < KiB(1) ? 'G' : 'M'));
+  }
+  throw Error(fmt::format("'{}' is only {}, too small to hold anything; write a size such as 2G",
+                          typed, size.str()));
+}
+
+void set_ram(Options& options, std::string_view value) {
+  options.ram = read_capacity(value, machine_memory().limit);
+}
+
+void add_spill(Options& options, std::string_view value) {
+  for (const NamedFolder& named : read_folder_list(value)) {
+    const FolderFacts facts = inspect_folder(named.path);
+    if (const auto objection = spill_objection(named.path, facts)) throw Error(*objection);
+    SpillFolder folder{.path = fs::canonical(named.path)};
+    if (!named.size.empty()) folder.limit = read_capacity(named.size, facts.free);
+    if (std::ranges::count(options.spill, folder.path, &SpillFolder::path) > 0) {
+      throw Error(
+          fmt::format("the spill folder '{}' is named twice; name it once", folder.path.native()));
+    }
+    options.spill.push_back(std::move(folder));
+  }
+}
+
+void set_policy(Options& options, std::string_view value) {
+  const std::string name = detail::lower(detail::trim(value));
+  if (name == "auto") {
+    options.policy = PolicyKind::kAuto;
+  } else if (name == "plan") {
+    options.policy = PolicyKind::kPlan;
+  } else if (name == "lru") {
+    options.policy = PolicyKind::kLru;
+  } else {
+    throw Error(fmt::format("'{}' is {}; choose auto, plan or lru", value,
+                            name == "learned" ? "not available in this version" : "not a policy"));
+  }
+}
+
+// Checked now, so that a job does not learn at its end that its figures have nowhere to go.
+fs::path read_output_path(std::string_view value) {
+  if (value.empty()) throw Error("the file name is empty; name a file");
+  fs::path path = absolute_user_path(value);
+  std::error_code ignored;
+  if (!path.has_filename() || fs::is_directory(path, ignored)) {
+    throw Error(fmt::format("'{}' is a folder; name a file", path.native()));
+  }
+  int error = ::access(path.c_str(), W_OK) == 0 ? 0 : errno;
+  if (error == ENOENT) error = inspect_folder(path.parent_path()).error;
+  if (error != 0) {
+    throw Error(fmt::format(
+        "cannot write '{}': {}; name a file in a folder that exists and is writable", path.native(),
+        error == ENOENT ? "its folder does not exist" : std::generic_category().message(error)));
+  }
+  return path;
+}
+
+void set_trace(Options& options, std::string_view value) {
+  options.trace = read_output_path(value);
+}
+void set_stats(Options& options, std::string_view value) {
+  options.stats = read_output_path(value);
+}
+
+void set_quiet(Options& options, std::string_view value) {
+  const std::string word = detail::lower(detail::trim(value));
+  options.quiet = word == "1" || word == "true" || word == "yes" || word == "on";
+  if (!options.quiet && word != "0" && word != "false" && word != "no" && word != "off") {
+    throw Error(fmt::format("'{}' is neither on nor off; write 1 or 0", value));
+  }
+}
+
+void refuse_unavailable(Options& /*options*/, std::string_view /*value*/) {
+  throw Error("this option is not available in this version; leave it out");
+}
+
+struct Option {
+  std::string_view keyword;
+  const char* variable;
+  void (*apply)(Options&, std::string_view);
+};
+
+constexpr std::array<Option, 11> kOptions = {{
+    {"ram", "TIERLINE_RAM", set_ram},
+    {"spill", "TIERLINE_SPILL", add_spill},
+    {"policy", "TIERLINE_POLICY", set_policy},
+    {"trace", "TIERLINE_TRACE", set_trace},
+    {"stats", "TIERLINE_STATS", set_stats},
+    {"quiet", "TIERLINE_QUIET", set_quiet},
+    {"vram", "TIERLINE_VRAM", refuse_unavailable},
+    {"pmem", "TIERLINE_PMEM", refuse_unavailable},
+    {"far_node", "TIERLINE_FAR_NODE", refuse_unavailable},
+    {"model", "TIERLINE_MODEL", refuse_unavailable},
+    {"host_optimizer", "TIERLINE_HOST_OPTIMIZER", refuse_unavailable},
+}};
+
+// A name may be spelled as on the command line, and messages then spell it so too.
+std::string keyword_of(const Setting& setting) {
+  std::string keyword = setting.name.substr(setting.name.starts_with("--") ? 2 : 0);
+  std::ranges::replace(keyword, '-', '_');
+  return keyword;
+}
+
+std::vector<Setting> settings_for(const Option& option, std::span<const Setting> settings) {
+  std::vector<Setting> chosen;
+  for (const Setting& setting : settings) {
+    if (keyword_of(setting) == option.keyword) chosen.push_back(setting);
+  }
+  const char* value = std::getenv(option.variable);
+  if (chosen.empty() && value != nullptr && *value != '\0') {
+    chosen.push_back({.name = option.variable, .value = value});
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Options resolve_options(std::span<const Setting> settings) {
+  for (const Setting& setting : settings) {
+    if (std::ranges::count(kOptions, keyword_of(setting), &Option::keyword) == 0) {
+      throw Error(fmt::format(
+          "'{}' is not an option; the options are ram, spill, policy, trace, stats and quiet",
+          setting.name));
+    }
+  }
+
+  Options options;
+  for (const Option& option : kOptions) {
+    for (const Setting& setting : settings_for(option, settings)) {
+      try {
+        option.apply(options, setting.value);
+      } catch (const std::runtime_error& error) {
+        throw Error(fmt::format("{}: {}", setting.name, error.what()));
+      }
+    }
+  }
+  if (!options.trace.empty() &&
+      options.trace.lexically_normal() == options.stats.lexically_normal()) {
+    throw Error(fmt::format("trace and stats both name '{}'; give each its own file",
+                            options.trace.native()));
+  }
+
+  options.ram_is_default = options.ram == Bytes();
+  if (options.ram_is_default) options.ram = machine_memory().spare;
+  if (options.spill.empty()) {
+    if (auto path = default_spill_folder()) options.spill.push_back({.path = std::move(*path)});
+  }
+  return options;
+}
+
+}  // namespace tierline
