@@ -1,0 +1,1 @@
+"""`tierline demo`, and the measuring from outside that benchmarks and tests share with it."""
