@@ -3,12 +3,13 @@
 
 namespace tierline::libc {
 
-// Puts our SIGSEGV handler first, and routes the process's libc calls through the wrappers unless
-// the preload library already does. Called once, before the first block exists.
+// Puts our SIGSEGV handler first, and routes to the wrappers those of the process's calls that the
+// preload library does not. Called before the first block exists; a second call does no harm.
 void interpose();
 
-// Extends that routing to objects loaded since the last call. Cheap when there are none. The
-// runtime's monitor thread calls it on every tick, holding no lock.
+// Extends that routing to objects loaded since the last call, and puts our handler first again if
+// one of them displaced it. Cheap when there are none, and never waits for a dlopen to finish.
+// The runtime's monitor thread calls it on every tick, holding no lock.
 void cover_new_objects();
 
 }  // namespace tierline::libc
