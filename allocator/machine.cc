@@ -1,15 +1,15 @@
 #include "tierline/allocator/machine.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
+
+#include "tierline/allocator/os/file.h"
 
 namespace tierline {
 namespace {
@@ -72,7 +72,7 @@ struct Dialect {
 };
 
 std::optional<fs::path> own_group(const fs::path& root, const Dialect& dialect) {
-  const std::string groups = read_kernel_file(root / "proc/self/cgroup");
+  const std::string groups = os::read_text(root / "proc/self/cgroup");
   for (std::string_view line : split(groups, '\n')) {
     line.remove_prefix(line.find(':') + 1);
     const std::string_view controllers = line.substr(0, line.find(':'));
@@ -106,15 +106,15 @@ std::vector<fs::path> hierarchy(const fs::path& root, std::string_view mounts,
 }
 
 void apply_group(const fs::path& folder, const Dialect& dialect, MachineMemory& memory) {
-  const std::string statistics = read_kernel_file(folder / "memory.stat");
+  const std::string statistics = os::read_text(folder / "memory.stat");
   // Version 1 tells here of limits on groups that a container cannot see.
   Bytes limit = field(statistics, "hierarchical_memory_limit ").value_or(memory.total);
   for (const std::string_view name : dialect.limits) {
-    limit = std::min(limit, amount(read_kernel_file(folder / name)).value_or(limit));
+    limit = std::min(limit, amount(os::read_text(folder / name)).value_or(limit));
   }
   if (limit >= memory.total) return;
 
-  Bytes held = amount(read_kernel_file(folder / dialect.usage)).value_or(Bytes());
+  Bytes held = amount(os::read_text(folder / dialect.usage)).value_or(Bytes());
   for (const std::string_view key : dialect.page_cache) {
     held -= field(statistics, key).value_or(Bytes());
   }
@@ -124,20 +124,8 @@ void apply_group(const fs::path& folder, const Dialect& dialect, MachineMemory& 
 
 }  // namespace
 
-std::string read_kernel_file(const fs::path& path) {
-  std::string text;
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return text;
-  std::array<char, 1024> buffer{};
-  for (ssize_t size = 0; (size = ::read(file, buffer.data(), buffer.size())) > 0;) {
-    text.append(buffer.data(), static_cast<std::size_t>(size));
-  }
-  ::close(file);
-  return text;
-}
-
 MachineMemory machine_memory(const fs::path& root) {
-  const std::string table = read_kernel_file(root / "proc/meminfo");
+  const std::string table = os::read_text(root / "proc/meminfo");
   const std::optional<Bytes> total = field(table, "MemTotal:");
   const std::optional<Bytes> available = field(table, "MemAvailable:");
   if (!total || !available) throw Error("cannot read /proc/meminfo; mount /proc");
@@ -155,7 +143,7 @@ MachineMemory machine_memory(const fs::path& root) {
               .usage = "memory.usage_in_bytes",
               .page_cache = {"total_active_file ", "total_inactive_file "}},
   };
-  const std::string mounts = read_kernel_file(root / "proc/self/mountinfo");
+  const std::string mounts = os::read_text(root / "proc/self/mountinfo");
   for (const Dialect& dialect : dialects) {
     for (const fs::path& folder : hierarchy(root, mounts, dialect)) {
       apply_group(folder, dialect, memory);
@@ -163,7 +151,7 @@ MachineMemory machine_memory(const fs::path& root) {
   }
 
   // A budget covers what this process holds already, which the kernel counts as taken.
-  const std::string status = read_kernel_file(root / "proc/self/status");
+  const std::string status = os::read_text(root / "proc/self/status");
   memory.spare = std::min(memory.limit, memory.spare + field(status, "RssAnon:").value_or(Bytes()));
   memory.spare -= memory.spare / kMarginShare;
   return memory;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
 
 #include "tierline/allocator/units.h"
 
@@ -17,8 +16,5 @@ struct MachineMemory {
 
 // `root` stands for "/". Throws Error if it has no /proc/meminfo.
 MachineMemory machine_memory(const std::filesystem::path& root = "/");
-
-// The text of a file in /proc or /sys. Empty if it cannot be read.
-std::string read_kernel_file(const std::filesystem::path& path);
 
 }  // namespace tierline

@@ -23,7 +23,7 @@ Bytes read_capacity(std::string_view text, Bytes whole) {
   const Bytes size = Bytes::parse(text, whole);
   if (size >= kHugePage) return size;
   const std::string_view typed = detail::trim(text);
-  if (size > Bytes() && typed.find_first_not_of("0123456789.") == std::string_view::npos) {
+  if (typed != "0" && typed.find_first_not_of("0123456789.") == std::string_view::npos) {
     throw Error(fmt::format("'{0}' has no unit, so it means {0} bytes; did you mean {0}{1}?", typed,
                             size < KiB(1) ? 'G' : 'M'));
   }

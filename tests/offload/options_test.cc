@@ -1,0 +1,97 @@
+#include "tierline/offload/options.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "support/scratch_tree.h"
+#include "tierline/allocator/machine.h"
+
+namespace tierline {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::FieldsAre;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+Options resolve(const std::vector<Setting>& settings) { return resolve_options(settings); }
+
+std::string refusal(const std::vector<Setting>& settings) {
+  try {
+    resolve(settings);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "accepted";
+}
+
+TEST(OptionParser, DefaultsToWhatTheMachineCanSpareAndToLocalScratch) {
+  const ScopedVariable empty("TIERLINE_RAM", "");
+  const Options options = resolve({});
+  EXPECT_TRUE(options.ram_is_default);
+  EXPECT_GT(options.ram, Bytes());
+  EXPECT_LT(options.ram, machine_memory().limit);
+  EXPECT_EQ(options.spill.size(), 1U);
+}
+
+TEST(OptionParser, ASettingOverridesItsVariable) {
+  const ScopedVariable ram("TIERLINE_RAM", "nonsense");
+  const ScopedVariable policy("TIERLINE_POLICY", "LRU");
+  const Options options = resolve({{"ram", "1G"}, {"--ram", "3G"}, {"quiet", "True"}});
+  EXPECT_EQ(options.ram, GiB(3));
+  EXPECT_FALSE(options.ram_is_default);
+  EXPECT_EQ(options.policy, PolicyKind::kLru);
+  EXPECT_TRUE(options.quiet);
+  EXPECT_THAT(refusal({}), StartsWith("TIERLINE_RAM: cannot read 'nonsense'"));
+}
+
+TEST(OptionParser, APercentageIsOfTheMemoryLimit) {
+  EXPECT_EQ(resolve({{"ram", "50%"}}).ram, machine_memory().limit / 2);
+}
+
+TEST(OptionParser, ASizeThatIsSurelyASlipIsRefused) {
+  EXPECT_THAT(refusal({{"--ram", "8"}}), AllOf(HasSubstr("no unit"), HasSubstr("mean 8G?")));
+  EXPECT_THAT(refusal({{"--ram", "2048"}}), HasSubstr("mean 2048M?"));
+  EXPECT_THAT(refusal({{"--ram", "0.5"}}), HasSubstr("mean 0.5G?"));
+  EXPECT_THAT(refusal({{"--ram", "0"}}), HasSubstr("too small"));
+  EXPECT_THAT(refusal({{"--ram", "2K"}}), HasSubstr("too small"));
+}
+
+TEST(OptionParser, SpillFoldersAddUpAndReplaceTheVariable) {
+  ScratchTree tree;
+  const std::string a = tree.folder("a");
+  const std::string b = tree.folder("b");
+  const ScopedVariable spill("TIERLINE_SPILL", tree.folder("c"));
+  EXPECT_THAT(resolve({{"spill", a + "/:1G"}, {"spill", b}}).spill,
+              ElementsAre(FieldsAre(a, GiB(1)), FieldsAre(b, std::nullopt)));
+  EXPECT_THAT(refusal({{"spill", a}, {"spill", b + "/../a"}}), HasSubstr("named twice"));
+  EXPECT_THAT(refusal({{"spill", a + ":10"}}), HasSubstr("no unit"));
+  EXPECT_THAT(refusal({{"spill", a + ":1,5G"}}), HasSubstr("comma"));
+}
+
+TEST(OptionParser, OutputPathsAreCheckedAtOnceAndNotCreated) {
+  const ScratchTree tree;
+  const std::string file = tree.root() / "out";
+  EXPECT_EQ(resolve({{"stats", file}}).stats, file);
+  EXPECT_FALSE(std::filesystem::exists(file));
+  EXPECT_THAT(refusal({{"stats", file + "/x"}}), HasSubstr("folder does not exist"));
+  EXPECT_THAT(refusal({{"trace", tree.root()}}), HasSubstr("is a folder"));
+  EXPECT_THAT(refusal({{"trace", file}, {"stats", file}}), HasSubstr("its own file"));
+}
+
+TEST(OptionParser, WhatThisVersionLacksIsRefusedByName) {
+  for (const char* name : {"vram", "pmem", "far_node", "--far-node", "model", "host_optimizer"}) {
+    EXPECT_THAT(refusal({{name, "1"}}), AllOf(StartsWith(name), HasSubstr("not available")));
+  }
+  EXPECT_THAT(refusal({{"policy", "learned"}}), HasSubstr("'learned' is not available"));
+  EXPECT_THAT(refusal({{"rma", "2G"}}), HasSubstr("'rma' is not an option"));
+  const ScopedVariable vram("TIERLINE_VRAM", "8G");
+  EXPECT_THAT(refusal({}), StartsWith("TIERLINE_VRAM"));
+}
+
+}  // namespace
+}  // namespace tierline
