@@ -1,0 +1,168 @@
+#include "doctor.h"
+
+#include <fmt/format.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <boost/json.hpp>
+#include <charconv>
+#include <cstdint>
+#include <cstdio>
+#include <string_view>
+#include <utility>
+
+#include "disk_speed.h"
+#include "process.h"
+#include "tierline/allocator/folder.h"
+#include "tierline/allocator/geometry.h"
+#include "tierline/allocator/machine.h"
+#include "tierline/allocator/os/file.h"
+
+namespace tierline::cli {
+namespace {
+
+namespace json = boost::json;
+
+constexpr const char* kOk = "ok";
+constexpr const char* kNote = "note";  // Jobs run, but could run better.
+constexpr const char* kMissing = "missing";
+
+json::object finding(const char* name, const char* status, const std::string& detail,
+                     json::object figures = {}) {
+  figures["name"] = name;
+  figures["status"] = status;
+  figures["detail"] = detail;
+  return figures;
+}
+
+std::int64_t leading_number(std::string_view text) {
+  std::int64_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+json::object kernel() {
+  utsname names{};
+  ::uname(&names);
+  const std::string release = names.release;
+  const std::pair version(leading_number(release),
+                          leading_number(release.substr(release.find('.') + 1)));
+  if (version >= decltype(version)(5, 7)) return finding("kernel", kOk, "Linux " + release);
+  return finding("kernel", kMissing,
+                 fmt::format("Linux {} cannot move frames safely; use 5.7 or later", release));
+}
+
+json::object memory() {
+  const MachineMemory found = machine_memory();
+  std::string detail = found.total.str();
+  if (found.limit < found.total) detail += ", limited to " + found.limit.str() + " by a cgroup";
+  return finding("memory", kOk, detail,
+                 {{"total_bytes", found.total.count()}, {"limit_bytes", found.limit.count()}});
+}
+
+json::object huge_pages() {
+  constexpr const char* kSwitch = "/sys/kernel/mm/transparent_hugepage/enabled";
+  const std::string modes = os::read_text(kSwitch);
+  for (const std::string_view mode : {"always", "madvise"}) {
+    if (modes.find(fmt::format("[{}]", mode)) != std::string::npos) {
+      return finding("huge pages", kOk, fmt::format("on ({})", mode));
+    }
+  }
+  return finding(
+      "huge pages", kNote,
+      fmt::format("off, so moving data is slower; run: echo madvise | sudo tee {}", kSwitch));
+}
+
+json::object mappings(Bytes budget) {
+  const std::int64_t most = os::mapping_limit();
+  const Bytes frame = Geometry::for_budget(budget, most).frame;
+  std::string detail = fmt::format("vm.max_map_count is {}", most);
+  if (frame > kHugePage) {
+    detail += fmt::format(", so frames grow to {}; to avoid that: sudo sysctl vm.max_map_count={}",
+                          frame.str(), most * (frame / kHugePage));
+  }
+  return finding("mappings", frame > kHugePage ? kNote : kOk, detail, {{"max_map_count", most}});
+}
+
+json::object spill(const SpillFolder& folder) {
+  const Bytes free = inspect_folder(folder.path).free;
+  try {
+    const DiskSpeed speed = measure_disk(folder.path, std::min(MiB(256), free / 2));
+    return finding(
+        "spill", speed.direct ? kOk : kNote,
+        fmt::format("{}: {} free{}, writes {}/s, reads {}/s{}", folder.path.native(), free.str(),
+                    folder.limit ? ", limit " + folder.limit->str() : "",
+                    speed.written_per_second.str(), speed.read_per_second.str(),
+                    speed.direct ? "" : "; it has no direct I/O, so ext4 or XFS would be faster"),
+        {{"path", folder.path.native()},
+         {"free_bytes", free.count()},
+         {"direct", speed.direct},
+         {"write_bytes_per_second", speed.written_per_second.count()},
+         {"read_bytes_per_second", speed.read_per_second.count()}});
+  } catch (const Error& error) {
+    return finding("spill", kMissing, error.what(), {{"path", folder.path.native()}});
+  }
+}
+
+void add_tiers(json::array& findings, std::span<const Setting> settings) {
+  Options options;
+  try {
+    options = resolve_options(settings);
+  } catch (const Error& error) {
+    findings.emplace_back(finding("options", kMissing, error.what()));
+    return;
+  }
+  findings.emplace_back(finding(
+      "budget", kOk, options.ram.str() + (options.ram_is_default ? " unless --ram is given" : ""),
+      {{"budget_bytes", options.ram.count()}}));
+  findings.emplace_back(mappings(options.ram));
+  for (const SpillFolder& folder : options.spill) findings.emplace_back(spill(folder));
+  if (options.spill.empty()) {
+    findings.emplace_back(finding(
+        "spill", kMissing, "found no writable folder on a local disk; name one with --spill DIR"));
+  }
+}
+
+void add_torch(json::array& findings, const std::string& python) {
+  const Command command = {python, "-m", "tierline.plugin.diagnose"};
+  // An import may print lines of its own before the report, which is the last.
+  const std::string output(detail::trim(output_of(command).value_or("")));
+  json::error_code error;
+  const json::value report = json::parse(output.substr(output.rfind('\n') + 1), error);
+  if (const json::array* items = report.if_array()) {
+    findings.insert(findings.end(), items->begin(), items->end());
+  } else {
+    findings.emplace_back(finding(
+        "torch", kMissing, fmt::format("{} fails to import it; reinstall torch with pip", python)));
+  }
+}
+
+std::string_view text_of(const json::value& item, const char* key) {
+  return item.at(key).as_string();
+}
+
+}  // namespace
+
+int doctor(std::span<const Setting> settings, const std::string& python, bool as_json) {
+  json::array findings;
+  findings.emplace_back(kernel());
+  findings.emplace_back(huge_pages());
+  findings.emplace_back(memory());
+  add_tiers(findings, settings);
+  add_torch(findings, python);
+
+  const bool ready = std::ranges::none_of(
+      findings, [](const json::value& item) { return text_of(item, "status") == kMissing; });
+  if (as_json) {
+    fmt::print("{}\n", json::serialize(json::object{{"ready", ready}, {"findings", findings}}));
+  } else {
+    for (const json::value& item : findings) {
+      fmt::print("{:<8} {:<11} {}\n", text_of(item, "status"), text_of(item, "name"),
+                 text_of(item, "detail"));
+    }
+    if (ready) fmt::print("\nReady. Try: tierline demo\n");
+  }
+  return ready ? 0 : 1;
+}
+
+}  // namespace tierline::cli

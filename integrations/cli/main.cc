@@ -1,0 +1,136 @@
+// The command line's grammar. What an option's value means is decided in offload/options.cc.
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "doctor.h"
+#include "process.h"
+#include "run.h"
+
+namespace tierline::cli {
+namespace {
+
+constexpr int kRefused = 2;
+constexpr const char* kGroup = "Options, also read from TIERLINE_* variables";
+
+CLI::Option* add_setting(CLI::App& app, const char* name, const char* value, const char* help) {
+  return app.add_option(name)->description(help)->type_name(value)->take_all()->group(kGroup);
+}
+
+void add_tier_settings(CLI::App& app) {
+  add_setting(app, "--ram", "SIZE",
+              "Resident memory of the whole job: 2G, 1500M, 50% [what can be spared]");
+  add_setting(app, "--spill", "DIR[:SIZE]",
+              "A disk tier; repeat it to stripe over drives [local scratch]");
+}
+
+void add_job_settings(CLI::App& app) {
+  add_setting(app, "--policy", "auto|plan|lru", "What decides which data moves [auto]");
+  add_setting(app, "--trace", "FILE", "Record a trace");
+  add_setting(app, "--stats", "FILE", "Write the closing figures as JSON");
+  app.add_flag("-q,--quiet")->description("Print no closing summary")->group(kGroup);
+  // Hidden, and known only so that the parser of options can refuse them by name.
+  for (const char* name : {"--vram", "--pmem", "--far-node", "--model"}) {
+    add_setting(app, name, "", "")->group("");
+  }
+  app.add_flag("--host-optimizer")->group("");
+}
+
+std::vector<Setting> settings_of(const CLI::App& app) {
+  std::vector<Setting> settings;
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_group() != kGroup && !option->get_group().empty()) continue;
+    for (const std::string& value : option->results()) {
+      settings.push_back({.name = "--" + option->get_lnames().front(), .value = value});
+    }
+  }
+  return settings;
+}
+
+// The first word from `word` on that is "--", or neither an option of `app` nor an option's value.
+Command::iterator skip_options(const CLI::App& app, Command::iterator word, Command::iterator end) {
+  while (word != end && word->starts_with('-') && *word != "--") {
+    const CLI::Option* option = app.get_option_no_throw(*word++);
+    if (option != nullptr && option->get_expected_min() > 0 && word != end && *word != "--") ++word;
+  }
+  return word;
+}
+
+// Cuts off the words that are meant for another program. CLI11 must not see them: it would read
+// brackets, "++" and the names of our own commands.
+Command take_foreign_words(const CLI::App& app, Command& words) {
+  auto cut = skip_options(app, words.begin(), words.end());
+  if (cut == words.end() || (*cut != "run" && *cut != "demo")) return {};
+  cut = *cut == "demo" ? cut + 1 : skip_options(*app.get_subcommand("run"), cut + 1, words.end());
+  Command foreign(cut + (cut != words.end() && *cut == "--" ? 1 : 0), words.end());
+  words.erase(cut, words.end());
+  return foreign;
+}
+
+int dispatch(Command words) {
+  CLI::App app("Run a training job inside a memory budget, with the same results.", "tierline");
+  app.footer("Example: tierline run --ram 2G -- python train.py");
+  app.set_version_flag("--version", "tierline " TIERLINE_VERSION);
+  const CLI::Option* prefix =
+      app.add_flag("--cmake-prefix")
+          ->description("Print the CMAKE_PREFIX_PATH for find_package(Tierline)");
+  // The Python that Tierline is installed in names itself here.
+  std::string python = "python3";
+  app.add_option("--python", python)->group("");
+  app.require_subcommand(0, 1);
+
+  CLI::App& run_app = *app.add_subcommand("run", "Run an unchanged program inside a budget");
+  run_app.footer("The command follows the options: tierline run --ram 2G -- python train.py");
+  add_tier_settings(run_app);
+  add_job_settings(run_app);
+  const CLI::App& demo_app =
+      *app.add_subcommand("demo", "Train a built-in model with and without Tierline");
+  CLI::App& doctor_app =
+      *app.add_subcommand("doctor", "Show the tiers found, their speed, and what is missing");
+  add_tier_settings(doctor_app);
+  const CLI::Option* json =
+      doctor_app.add_flag("--json")->description("Print the findings as JSON");
+
+  Command foreign = take_foreign_words(app, words);
+  try {
+    std::ranges::reverse(words);
+    app.parse(words);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    throw Error(fmt::format("{}; see: tierline {}--help", error.what(),
+                            chosen.empty() ? "" : chosen.front()->get_name() + " "));
+  }
+
+  if (run_app.parsed()) return run(settings_of(run_app), foreign);
+  if (doctor_app.parsed()) return doctor(settings_of(doctor_app), python, json->count() > 0);
+  if (demo_app.parsed()) {
+    foreign.insert(foreign.begin(), {python, "-m", "tierline.demo"});
+    return become(foreign);
+  }
+  if (prefix->count() > 0) {
+    fmt::print("{}\n", install_prefix().native());
+    return 0;
+  }
+  fmt::print(stderr, "{}", app.help());
+  return kRefused;
+}
+
+}  // namespace
+}  // namespace tierline::cli
+
+int main(int argc, char** argv) {
+  try {
+    return tierline::cli::dispatch({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tierline: %s\n", error.what());
+    return tierline::cli::kRefused;
+  }
+}

@@ -1,0 +1,92 @@
+#include "run.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+
+#include "tierline/offload/api.h"
+
+namespace tierline::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+void set(const char* variable, const std::string& value) { ::setenv(variable, value.c_str(), 1); }
+
+void prepend(const char* variable, const std::string& entry) {
+  const char* old = std::getenv(variable);
+  if (old == nullptr || *old == '\0') {
+    set(variable, entry);
+  } else if (fmt::format(":{}:", old).find(fmt::format(":{}:", entry)) == std::string::npos) {
+    set(variable, fmt::format("{}:{}", entry, old));
+  }
+}
+
+const char* policy_name(PolicyKind policy) {
+  switch (policy) {
+    case PolicyKind::kPlan:
+      return "plan";
+    case PolicyKind::kLru:
+      return "lru";
+    case PolicyKind::kAuto:
+      break;
+  }
+  return "auto";
+}
+
+// Sizes go as bytes and paths as absolute ones, so that every process of the job reads the same.
+void export_options(const Options& options) {
+  if (!options.ram_is_default) set("TIERLINE_RAM", std::to_string(options.ram.count()));
+  std::string spill;
+  for (const SpillFolder& folder : options.spill) {
+    // The slash tells where a name ends, whatever commas and colons it has.
+    spill += fmt::format("{}{}/", spill.empty() ? "" : ",", folder.path.native());
+    if (folder.limit) spill += fmt::format(":{}", folder.limit->count());
+  }
+  if (!spill.empty()) set("TIERLINE_SPILL", spill);
+  set("TIERLINE_POLICY", policy_name(options.policy));
+  if (!options.trace.empty()) set("TIERLINE_TRACE", options.trace);
+  if (!options.stats.empty()) set("TIERLINE_STATS", options.stats);
+  if (options.quiet) set("TIERLINE_QUIET", "1");
+}
+
+void export_hooks(const fs::path& prefix) {
+  if (prefix.native().find_first_of(":;") != std::string::npos) {
+    throw Error(fmt::format(
+        "the loader cannot search '{}', which has a colon or semicolon; install Tierline elsewhere",
+        prefix.native()));
+  }
+  const fs::path preload = prefix / "lib/libtierline_preload.so";
+  const fs::path bootstrap = prefix / "share/bootstrap";
+  // The loader and Python would both carry on without them, and without a budget.
+  for (const fs::path& part : {preload, bootstrap}) {
+    if (!fs::exists(part)) {
+      throw Error(fmt::format("'{}' is missing; install Tierline with pip", part.native()));
+    }
+  }
+  if (preload.native().find(' ') == std::string::npos) {
+    prepend("LD_PRELOAD", preload);
+  } else {
+    // LD_PRELOAD is split at spaces and has no quoting. LD_LIBRARY_PATH is not.
+    prepend("LD_LIBRARY_PATH", preload.parent_path());
+    prepend("LD_PRELOAD", preload.filename());
+  }
+  prepend("PYTHONPATH", bootstrap);
+}
+
+}  // namespace
+
+int run(std::span<const Setting> settings, const Command& command) {
+  const Options options = resolve_options(settings);
+  if (command.empty()) {
+    throw Error("there is no command to run; write: tierline run --ram 2G -- python train.py");
+  }
+  export_options(options);
+  if (const char* refusal = tierline_create_job()) throw Error(refusal);
+  export_hooks(install_prefix());
+  return become(command);
+}
+
+}  // namespace tierline::cli
