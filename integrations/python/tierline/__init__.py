@@ -1,0 +1,70 @@
+"""Run a training job inside a memory budget, with the same results.
+
+Importing this package neither imports torch nor starts anything.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from os import PathLike, fsencode
+from typing import Any
+
+from tierline import _runtime
+from tierline._extent import extent_of
+from tierline._runtime import TierlineError
+
+__all__ = ["TierlineError", "enable", "pin", "stats"]
+
+
+def enable(**options: object) -> None:
+    """Keeps this job inside a memory budget from now on. Call it before the model is built.
+
+    The keywords are the options of `tierline run`: `ram="2G"`, `spill` (a folder or a list of
+    them), `policy`, `trace`, `stats` and `quiet`. One that is left out, or None, comes from its
+    TIERLINE_* variable or else its default. Calling again replaces the options.
+
+    Raises:
+        TierlineError: with the cause and the fix, if an option or the installed torch is refused.
+    """
+    from tierline import plugin  # Imported late, so that the command line starts quickly.
+
+    torch = plugin.supported_torch()
+    _runtime.start([(name, text) for name, value in options.items() for text in _texts(value)])
+    _runtime.check_budget()  # A hopeless budget should not have to wait for the compiler.
+    _runtime.attach(plugin.ensure_built(torch))
+    _runtime.check_budget()
+
+
+def stats() -> dict[str, Any]:
+    """Bytes per tier and lifetime class, traffic and stalls, as listed in docs/statistics.md."""
+    text = _runtime.library().tierline_stats()
+    if text is None:
+        raise TierlineError("Tierline is not running; call tierline.enable() first")
+    figures: dict[str, Any] = json.loads(text.decode(errors="surrogateescape"))
+    return figures
+
+
+def pin(tensor: object) -> None:
+    """Keeps the whole storage of a tensor or NumPy array in DRAM until it is freed.
+
+    Only memory that is handed to something Tierline cannot see needs this: io_uring, RDMA or a
+    raw system call. Memory that Tierline would never move is left as it is.
+
+    Raises:
+        TierlineError: if the storage does not fit the budget.
+    """
+    _runtime.pin(*extent_of(tensor))
+
+
+def _texts(value: object) -> Iterator[bytes]:
+    """A keyword's value as it would be typed on the command line, once for each repetition."""
+    if isinstance(value, str | bytes | PathLike):
+        yield fsencode(value)
+    elif isinstance(value, Iterable):
+        for item in value:
+            yield from _texts(item)
+    elif isinstance(value, float) and value >= 1:
+        yield b"%.0f" % value
+    elif value is not None:
+        yield str(value).encode()
