@@ -1,4 +1,23 @@
 # All header-only, so that nothing of theirs is loaded into a user's process.
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(Boost 1.75 CONFIG REQUIRED)
+find_package(fmt 8 CONFIG QUIET)
+find_package(CLI11 2.1 CONFIG QUIET)
+find_package(Boost 1.75 CONFIG QUIET)
+
+set(missing "")
+if(NOT fmt_FOUND)
+  list(APPEND missing libfmt-dev)
+endif()
+if(NOT CLI11_FOUND)
+  list(APPEND missing libcli11-dev)
+endif()
+if(NOT Boost_FOUND)
+  list(APPEND missing libboost-dev)
+endif()
+if(missing)
+  list(JOIN missing " " missing)
+  message(FATAL_ERROR
+    "Tierline needs the headers of fmt 8, CLI11 2.1 and Boost 1.75, or later. Run:\n"
+    "  sudo apt-get install ${missing}\n"
+    "On Debian 12, whose libboost-dev is too old, that package is libboost1.81-dev.")
+endif()
