@@ -7,6 +7,7 @@ import argparse
 import time
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -41,7 +42,7 @@ def main() -> None:
     passages = tokens.unfold(0, args.length, 1)
 
     torch.manual_seed(0)
-    model: torch.nn.Module = AutoModelForCausalLM.from_pretrained(args.model)
+    model: Any = AutoModelForCausalLM.from_pretrained(args.model)
     model.train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
     for step in range(1, args.steps + 1):

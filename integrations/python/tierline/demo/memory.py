@@ -10,15 +10,15 @@ from pathlib import Path
 _GONE = (FileNotFoundError, ProcessLookupError)
 
 
-def _sizes(path: str) -> dict[str, int]:
+def proc_sizes(name: str) -> dict[str, int]:
     """The `Name: 12 kB` lines of a file in /proc, in bytes."""
-    rows = (line.split() for line in Path(path).read_text(errors="replace").splitlines())
+    rows = map(str.split, Path("/proc", name).read_text(errors="replace").splitlines())
     return {row[0].rstrip(":"): int(row[1]) << 10 for row in rows if row[2:] == ["kB"]}
 
 
 def page_cache_bytes() -> int:
     """The size of the whole machine's page cache, tmpfs included."""
-    return _sizes("/proc/meminfo")["Cached"]
+    return proc_sizes("meminfo")["Cached"]
 
 
 def _parent(pid: int) -> int:
@@ -32,7 +32,7 @@ class Descendants:
     def __init__(self, root: int) -> None:
         self.peak_bytes = 0
         self._root = root
-        self._members: set[int] = set()
+        self._members: dict[int, int] = {}  # Each with its parent.
         self._seen: set[int] = set()
 
     def sample(self) -> None:
@@ -61,23 +61,21 @@ class Descendants:
             except (*_GONE, PermissionError):
                 continue
         self._seen = alive
-        self._members &= alive
+        self._members = {pid: parent for pid, parent in self._members.items() if pid in alive}
         while born := [p for p, q in parents.items() if q == self._root or q in self._members]:
-            for pid in born:
-                self._members.add(pid)
-                del parents[pid]
+            self._members |= {pid: parents.pop(pid) for pid in born}
 
     def _address_spaces(self) -> dict[int, dict[str, int]]:
         """The status of each member that has memory of its own."""
         self._refresh()
         processes: dict[int, dict[str, int]] = {}
-        for pid in sorted(self._members):
+        for pid, parent in self._members.items():
             try:
-                status = _sizes(f"/proc/{pid}/status")
+                status = proc_sizes(f"{pid}/status")
             except _GONE:
                 continue
             # Between vfork and exec a child is its parent's address space under another number.
-            if "VmRSS" in status and status not in processes.values():
+            if "VmRSS" in status and status != processes.get(parent):
                 processes[pid] = status
         return processes
 
@@ -85,7 +83,7 @@ class Descendants:
         """Zero if a process came or went meanwhile, which changes everyone's share."""
         processes = self._address_spaces()
         try:
-            shares = [_sizes(f"/proc/{pid}/smaps_rollup") for pid in processes]
+            shares = [proc_sizes(f"{pid}/smaps_rollup") for pid in processes]
         except (*_GONE, PermissionError):
             return 0
         if not processes or self._address_spaces().keys() != processes.keys():

@@ -1,0 +1,38 @@
+"""Fixtures for tests that run whole jobs. Nothing here costs anything until a test asks for it."""
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full-size",
+        action="store_true",
+        help="run the Trainer tests on pretrained GPT-2, which is downloaded",
+    )
+
+
+@pytest.fixture(scope="session")
+def plugin_built():
+    """The compiler must not run inside a job whose memory is being measured."""
+    from tierline.demo.jobs import prepare
+
+    prepare()
+
+
+@pytest.fixture(scope="module")
+def runner(plugin_built):
+    from support.runner import Runner
+
+    with Runner.in_new_folder() as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def unprivileged_runner(plugin_built):
+    from support.runner import Runner
+
+    with Runner.in_new_folder() as made:
+        made.drop_privileges()
+        yield made
