@@ -1,0 +1,35 @@
+// A spill folder as a tier: one unlinked file, created at the first reservation, and read and
+// written around the page cache.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "tierline/allocator/tier.h"
+
+namespace tierline {
+
+class DiskTier final : public Tier {
+ public:
+  DiskTier(const std::filesystem::path& folder, std::optional<Bytes> limit);
+
+  std::shared_ptr<Extent> reserve(Bytes size) override;
+  void stop_growing() override;
+  void detach_from_parent() override { file_.reset(); }
+
+  // Whether the folder's file system has direct I/O. Creates the file.
+  bool direct();
+
+ private:
+  struct File;
+  class FileExtent;
+
+  File& file();
+
+  std::filesystem::path folder_;
+  std::optional<Bytes> limit_;
+  std::shared_ptr<File> file_;
+};
+
+}  // namespace tierline

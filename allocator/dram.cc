@@ -1,0 +1,152 @@
+#include "tierline/allocator/dram.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+
+namespace tierline {
+namespace {
+
+Bytes size_of(Range range) { return Bytes::of(range.size()); }
+
+template <typename Lists>
+auto pop_newest(Lists& lists, typename Lists::iterator list) {
+  const auto newest = list->second.back();
+  list->second.pop_back();
+  if (list->second.empty()) lists.erase(list);
+  return newest;
+}
+
+}  // namespace
+
+void Dram::back(Range range, bool zeroed) {
+  bool writable = true;
+  for (const Range slot : frames_of(range)) {
+    Frame frame = take(size_of(slot));
+    // Zeroed out of sight: once it is in place, another thread may read it.
+    if (zeroed && !frame.zero) {
+      os::protect(frame.range, os::Access::kWrite);
+      std::memset(frame.range.data(), 0, frame.range.size());
+      frame.writable = true;
+    }
+    writable = writable && frame.writable;
+    place(frame.range, slot.data());
+  }
+  if (!writable) os::protect(range, os::Access::kWrite);
+}
+
+Dram::Staged Dram::stage(Bytes size) {
+  Staged frames;
+  for (Bytes left = size; left > Bytes(); left -= frame_size_) {
+    const Frame frame = take(std::min(left, frame_size_));
+    if (!frame.writable) os::protect(frame.range, os::Access::kWrite);
+    frames.push_back(frame.range);
+  }
+  return frames;
+}
+
+void Dram::install(const Staged& frames, Range range) {
+  std::byte* to = range.data();
+  for (const Range frame : frames) {
+    os::protect(frame, os::Access::kRead);
+    place(frame, to);
+    to += frame.size();
+  }
+}
+
+void Dram::unstage(const Staged& frames) {
+  for (const Range frame : frames) spare_[size_of(frame)].push_back({.range = frame});
+}
+
+void Dram::unback(Range range) {
+  // First, because a readable range would show zeros once its pages have moved.
+  os::protect(range, os::Access::kNone);
+  for (const Range frame : frames_of(range)) {
+    const Range slot = vacant_slot(size_of(frame));
+    os::move(frame, slot.data());
+    spare_[size_of(slot)].push_back({.range = slot, .writable = false});
+  }
+  os::clear(range);
+}
+
+void Dram::discard(Range range) {
+  os::clear(range);
+  forget(range);
+}
+
+void Dram::shelve(Range block) { shelf_[size_of(block)].push_back({block, shelved_count_++}); }
+
+std::optional<Range> Dram::unshelve(Bytes size) {
+  const auto list = shelf_.find(size);
+  if (list == shelf_.end()) return std::nullopt;
+  return pop_newest(shelf_, list).block;
+}
+
+void Dram::set_limit(Bytes limit) {
+  limit_ = limit;
+  trim_to(limit);
+}
+
+void Dram::forget_spare() { trim_to(Bytes()); }
+
+void Dram::forget(Range range) {
+  held_ -= size_of(range);
+  frames_ -= size_of(range).round_up(frame_size_) / frame_size_;
+}
+
+std::vector<Range> Dram::frames_of(Range range) const {
+  std::vector<Range> frames;
+  for (std::size_t at = 0; at < range.size(); at += frame_size_.size()) {
+    frames.push_back(range.subspan(at, std::min(frame_size_.size(), range.size() - at)));
+  }
+  return frames;
+}
+
+Dram::Frame Dram::take(Bytes size) {
+  if (spare_.contains(size) || break_up_shelved(size)) return pop_newest(spare_, spare_.find(size));
+  trim_to(limit_ - size);
+  const Range fresh = vacant_slot(size);
+  os::populate(fresh);
+  held_ += size;
+  zeroed_ += size;
+  ++frames_;
+  return {.range = fresh, .zero = true};
+}
+
+void Dram::place(Range frame, std::byte* to) {
+  os::move(frame, to);
+  arena_.give(frame);
+}
+
+Range Dram::vacant_slot(Bytes size) {
+  if (const std::optional<Range> slot = arena_.take(size)) return *slot;
+  throw Error("the job has run out of address space. Raise the limit of `ulimit -v`.");
+}
+
+bool Dram::break_up_shelved(std::optional<Bytes> frame_size) {
+  auto oldest = shelf_.end();
+  for (auto list = shelf_.begin(); list != shelf_.end(); ++list) {
+    const bool has_frame = !frame_size || list->first % frame_size_ == *frame_size ||
+                           (*frame_size == frame_size_ && list->first >= frame_size_);
+    if (has_frame &&
+        (oldest == shelf_.end() || list->second.front().order < oldest->second.front().order)) {
+      oldest = list;
+    }
+  }
+  if (oldest == shelf_.end()) return false;
+  unstage(frames_of(oldest->second.front().block));
+  oldest->second.pop_front();
+  if (oldest->second.empty()) shelf_.erase(oldest);
+  return true;
+}
+
+void Dram::trim_to(Bytes most) {
+  while (held_ > most && (!spare_.empty() || break_up_shelved(std::nullopt))) {
+    // Huge pages first: they are the cheapest to get again.
+    const Range frame = pop_newest(spare_, std::prev(spare_.end())).range;
+    arena_.give(frame);
+    forget(frame);
+  }
+}
+
+}  // namespace tierline

@@ -1,0 +1,86 @@
+// The DRAM tier: frames of resident memory, recycled between blocks by remapping, because fresh
+// memory costs twenty times as much. Not thread-safe.
+//
+// Ranges are parts or blocks of the arena, with sizes from Geometry::footprint. The caller keeps
+// the frames in use within the limit; spare ones are given back to the kernel to stay within it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "tierline/allocator/arena.h"
+#include "tierline/allocator/geometry.h"
+
+namespace tierline {
+
+class Dram {
+ public:
+  // Writable frames that belong to no block yet, in the order of the bytes that they will hold.
+  using Staged = std::vector<Range>;
+
+  Dram(Arena& arena, Geometry geometry) : arena_(arena), frame_size_(geometry.frame) {}
+
+  // Makes an inaccessible range resident and writable, with any contents unless `zeroed`.
+  void back(Range range, bool zeroed);
+
+  // The same in two steps, with time in between to fill the frames. The range ends up read-only.
+  Staged stage(Bytes size);
+  void install(const Staged& frames, Range range);
+  void unstage(const Staged& frames);
+
+  // Makes a resident range inaccessible, and its frames spare.
+  void unback(Range range);
+  // The same for frames that a fork has shared, which have lost their huge pages for good.
+  void discard(Range range);
+
+  // Keeps a freed block, resident and writable throughout, as it is: the next block of that size
+  // takes it without a system call. Its address range belongs to this class until then.
+  void shelve(Range block);
+  std::optional<Range> unshelve(Bytes size);
+
+  void set_limit(Bytes limit);
+
+  // For a forked child, which inherits no spare frame.
+  void forget_spare();
+  void forget(Range range);
+
+  // All frames, spare or in use.
+  [[nodiscard]] Bytes held() const { return held_; }
+  [[nodiscard]] std::int64_t frames() const { return frames_; }
+  // Fresh memory taken from the kernel so far.
+  [[nodiscard]] Bytes zeroed() const { return zeroed_; }
+
+ private:
+  struct Frame {
+    Range range;
+    bool writable = true;
+    bool zero = false;
+  };
+  struct Shelved {
+    Range block;
+    std::uint64_t order;
+  };
+
+  [[nodiscard]] std::vector<Range> frames_of(Range range) const;
+  Frame take(Bytes size);
+  void place(Range frame, std::byte* to);
+  Range vacant_slot(Bytes size);
+  // Breaks up the oldest shelved block that has a frame of this size, or of any size.
+  bool break_up_shelved(std::optional<Bytes> frame_size);
+  void trim_to(Bytes most);
+
+  Arena& arena_;
+  Bytes frame_size_;
+  Bytes limit_ = GiB(1 << 20);
+  Bytes held_;
+  Bytes zeroed_;
+  std::int64_t frames_ = 0;
+  std::uint64_t shelved_count_ = 0;
+  std::map<Bytes, std::vector<Frame>> spare_;   // No list is empty.
+  std::map<Bytes, std::deque<Shelved>> shelf_;  // No list is empty.
+};
+
+}  // namespace tierline

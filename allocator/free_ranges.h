@@ -1,0 +1,29 @@
+// Best-fit allocation of ranges of offsets, for address space and for files. Not thread-safe.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "tierline/allocator/units.h"
+
+namespace tierline {
+
+class FreeRanges {
+ public:
+  // The offset of `size` bytes, from the smallest free range that holds them.
+  std::optional<Bytes> take(Bytes size);
+  // Frees any range that is not free, whether or not one take returned it whole.
+  void give(Bytes offset, Bytes size);
+
+ private:
+  using ByOffset = std::map<Bytes, Bytes>;
+  ByOffset::iterator erase(ByOffset::iterator range);
+  void insert(Bytes offset, Bytes size);
+
+  ByOffset by_offset_;
+  std::set<std::pair<Bytes, Bytes>> by_size_;
+};
+
+}  // namespace tierline

@@ -1,0 +1,72 @@
+#include "tierline/allocator/mapped_file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "tierline/allocator/os/file.h"
+
+namespace tierline {
+
+struct MappedFile::Source {
+  os::UncachedFile file;
+  std::filesystem::path path;
+  Bytes end;
+};
+
+class MappedFile::SourceExtent final : public Extent {
+ public:
+  SourceExtent(std::shared_ptr<const Source> source, Bytes offset)
+      : source_(std::move(source)), offset_(offset) {}
+
+  void read(std::span<const Range> into) const override {
+    Bytes got;
+    try {
+      got = source_->file.read(offset_, into);
+    } catch (const std::system_error& error) {
+      fail(error.code().message());
+    }
+    Bytes at;
+    for (const Range range : into) {
+      const Bytes size = Bytes::of(range.size());
+      std::ranges::fill(range.subspan(std::clamp(got - at, Bytes(), size).size()), std::byte{0});
+      at += size;
+    }
+    if (got < std::min(at, source_->end - offset_)) fail("it was cut short while in use");
+  }
+
+  void write(Range /*from*/) const override { fail("it is not ours to write"); }
+
+ private:
+  [[noreturn]] void fail(std::string_view cause) const {
+    throw Error(
+        fmt::format("cannot use {}, which the job has mapped: {}. Keep the file as it is "
+                    "while the job runs, and save to another path.",
+                    source_->path.string(), cause));
+  }
+
+  std::shared_ptr<const Source> source_;
+  Bytes offset_;
+};
+
+std::unique_ptr<MappedFile> MappedFile::open(int descriptor, Bytes end) {
+  try {
+    os::UncachedFile file = os::UncachedFile::reopen(descriptor);
+    if (file.size() < end) return nullptr;
+    std::filesystem::path path = file.path();
+    auto mapped = std::make_unique<MappedFile>();
+    mapped->source_ = std::make_shared<Source>(Source{std::move(file), std::move(path), end});
+    return mapped;
+  } catch (const std::system_error&) {
+    return nullptr;
+  }
+}
+
+std::shared_ptr<Extent> MappedFile::extent(Bytes offset) const {
+  return std::make_shared<SourceExtent>(source_, offset);
+}
+
+}  // namespace tierline

@@ -1,0 +1,26 @@
+// A file that the job mapped privately, as the clean copy of the block that stands in for the
+// mapping. Like the mapping, it survives the file's deletion, and the file is never written.
+#pragma once
+
+#include <memory>
+
+#include "tierline/allocator/tier.h"
+
+namespace tierline {
+
+class MappedFile {
+ public:
+  // Null unless `descriptor` is a file that can be opened again and has bytes up to `end`.
+  static std::unique_ptr<MappedFile> open(int descriptor, Bytes end);
+
+  // Reads as zeros past `end`.
+  [[nodiscard]] std::shared_ptr<Extent> extent(Bytes offset) const;
+
+ private:
+  struct Source;
+  class SourceExtent;
+
+  std::shared_ptr<const Source> source_;
+};
+
+}  // namespace tierline

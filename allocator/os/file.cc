@@ -1,0 +1,172 @@
+#include "tierline/allocator/os/file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "tierline/allocator/os/seam.h"
+
+namespace tierline::os {
+namespace {
+
+constexpr int kFirstPrivateDescriptor = 512;
+
+[[noreturn]] void fail() { throw std::system_error(errno, std::generic_category()); }
+
+std::string link_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+// What is left of `ranges` after `done` bytes, cut off at `most`.
+std::vector<iovec> remainder(std::span<const Range> ranges, std::size_t done, std::size_t most) {
+  std::vector<iovec> vectors;
+  for (Range range : ranges) {
+    const std::size_t skip = std::min(done, range.size());
+    const std::size_t take = std::min(most, range.size() - skip);
+    if (take > 0) vectors.push_back({range.data() + skip, take});
+    done -= skip;
+    most -= take;
+  }
+  return vectors;
+}
+
+// Repeats a transfer until it is whole or the file ends. After a short one it goes back to the
+// last page boundary, because direct I/O cannot start anywhere else.
+Bytes transfer(Call call, int descriptor, Bytes offset, std::span<const Range> ranges) {
+  std::size_t total = 0;
+  for (Range range : ranges) total += range.size();
+  std::size_t done = 0;
+  while (done < total) {
+    const std::size_t start = done - done % kPage.size();
+    std::size_t size = total - start;
+    long moved = -1;
+    if (!sabotaged(call, size)) {
+      const std::vector<iovec> vectors = remainder(ranges, start, size);
+      moved = syscall(call == Call::kRead ? SYS_preadv : SYS_pwritev, descriptor, vectors.data(),
+                      vectors.size(), offset.size() + start, 0);
+    }
+    if (moved < 0 && errno == EINTR) continue;
+    if (moved < 0) fail();
+    if (start + static_cast<std::size_t>(moved) <= done) break;
+    done = start + static_cast<std::size_t>(moved);
+  }
+  return Bytes::of(done);
+}
+
+int open_unlinked(const std::filesystem::path& folder) {
+  if (sabotaged(Call::kOpen)) return -1;
+  const int number = open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+  if (number >= 0 || (errno != EOPNOTSUPP && errno != EISDIR)) return number;
+  std::string name = folder / ".tierline-XXXXXX";
+  const int named = mkostemp(name.data(), O_CLOEXEC);
+  if (named >= 0) unlink(name.c_str());
+  return named;
+}
+
+[[noreturn]] void fail_output(const std::filesystem::path& path) {
+  throw Error(fmt::format("cannot write {}: {}. Choose another path or free some space.",
+                          path.string(), describe(errno)));
+}
+
+}  // namespace
+
+Descriptor::Descriptor(int number) : number_(number) {
+  if (number < 0) return;
+  const int moved = fcntl(number, F_DUPFD_CLOEXEC, kFirstPrivateDescriptor);
+  if (moved >= 0) close(std::exchange(number_, moved));
+}
+
+Descriptor::Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+
+Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
+  std::swap(number_, other.number_);
+  return *this;
+}
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+UncachedFile::UncachedFile(int number) {
+  if (number < 0) fail();
+  descriptor_ = Descriptor(number);
+  direct_ = !sabotaged(Call::kOpenDirect) && fcntl(descriptor_.number(), F_SETFL, O_DIRECT) == 0;
+  if (!direct_) posix_fadvise(descriptor_.number(), 0, 0, POSIX_FADV_RANDOM);
+}
+
+UncachedFile UncachedFile::create_unlinked(const std::filesystem::path& folder) {
+  return UncachedFile(open_unlinked(folder));
+}
+
+UncachedFile UncachedFile::reopen(int descriptor) {
+  if (sabotaged(Call::kOpen)) fail();
+  return UncachedFile(open(link_to(descriptor).c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+Bytes UncachedFile::read(Bytes offset, std::span<const Range> into) const {
+  const Bytes done = transfer(Call::kRead, descriptor_.number(), offset, into);
+  if (!direct_) uncache(offset, done);
+  return done;
+}
+
+void UncachedFile::write(Bytes offset, Range from) const {
+  const Bytes size = Bytes::of(from.size());
+  if (transfer(Call::kWrite, descriptor_.number(), offset, {&from, 1}) < size) {
+    throw std::system_error(ENOSPC, std::generic_category());
+  }
+  if (direct_) return;
+  if (fdatasync(descriptor_.number()) != 0) fail();
+  uncache(offset, size);
+}
+
+void UncachedFile::uncache(Bytes offset, Bytes size) const {
+  posix_fadvise(descriptor_.number(), offset.count(), size.count(), POSIX_FADV_DONTNEED);
+}
+
+Bytes UncachedFile::size() const {
+  struct stat status{};
+  if (fstat(descriptor_.number(), &status) != 0) fail();
+  return Bytes(status.st_size);
+}
+
+std::filesystem::path UncachedFile::path() const {
+  return std::filesystem::read_symlink(link_to(descriptor_.number()));
+}
+
+std::string read_text(const std::filesystem::path& path) {
+  std::string text;
+  const auto number = static_cast<int>(syscall(SYS_openat, AT_FDCWD, path.c_str(), O_CLOEXEC));
+  if (number < 0) return text;
+  // Small, because this can run on a signal handler's stack.
+  std::array<char, 1024> buffer{};
+  for (long got = 0; (got = syscall(SYS_read, number, buffer.data(), buffer.size())) > 0;) {
+    text.append(buffer.data(), static_cast<std::size_t>(got));
+  }
+  syscall(SYS_close, number);
+  return text;
+}
+
+Descriptor create_file(const std::filesystem::path& path) {
+  const int number = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (number < 0) fail_output(path);
+  return Descriptor(number);
+}
+
+void append(const Descriptor& file, std::string_view bytes, const std::filesystem::path& path) {
+  while (!bytes.empty()) {
+    const long written = syscall(SYS_write, file.number(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_output(path);
+    bytes.remove_prefix(static_cast<std::size_t>(std::max(written, 0L)));
+  }
+}
+
+}  // namespace tierline::os

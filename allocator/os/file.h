@@ -1,0 +1,66 @@
+// Files whose bytes stay out of the page cache. Transfers make their system calls directly, since
+// libc's functions may be our own wrappers.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "tierline/allocator/os/memory.h"
+#include "tierline/allocator/units.h"
+
+namespace tierline::os {
+
+// Owns a descriptor, or none.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  // Takes `number`, which may be -1, and moves it out of the low numbers, which programs and shell
+  // scripts assume to be theirs. It is closed by exec.
+  explicit Descriptor(int number);
+  Descriptor(Descriptor&& other) noexcept;
+  Descriptor& operator=(Descriptor&& other) noexcept;
+  ~Descriptor();
+
+  [[nodiscard]] int number() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_ = -1;
+};
+
+// Offsets, sizes and addresses are page-aligned. Any number of threads may transfer at once.
+// Failures throw std::system_error, for the caller to explain.
+class UncachedFile {
+ public:
+  // A new, private file in `folder` that has no name, so that it cannot outlive its users.
+  static UncachedFile create_unlinked(const std::filesystem::path& folder);
+  // The file behind `descriptor`, for reading, without touching that descriptor's state.
+  static UncachedFile reopen(int descriptor);
+
+  // Fills `into` in order. Returns how much the file had, which is less only at its end.
+  [[nodiscard]] Bytes read(Bytes offset, std::span<const Range> into) const;
+  void write(Bytes offset, Range from) const;
+
+  [[nodiscard]] Bytes size() const;
+  [[nodiscard]] std::filesystem::path path() const;
+  // False on a file system without O_DIRECT, where each transfer flushes the cache after itself.
+  [[nodiscard]] bool direct() const { return direct_; }
+
+ private:
+  explicit UncachedFile(int number);
+  void uncache(Bytes offset, Bytes size) const;
+
+  Descriptor descriptor_;
+  bool direct_ = false;
+};
+
+// The whole of a small file such as those in /proc, or nothing if it cannot be read.
+std::string read_text(const std::filesystem::path& path);
+
+// Opens a file for output, empty. Both throw Error.
+Descriptor create_file(const std::filesystem::path& path);
+void append(const Descriptor& file, std::string_view bytes, const std::filesystem::path& path);
+
+}  // namespace tierline::os

@@ -1,0 +1,47 @@
+// The mapping primitives. Ranges are page-aligned. Any thread may call; failures throw Error.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "tierline/allocator/units.h"
+
+namespace tierline {
+
+using Range = std::span<std::byte>;
+
+namespace os {
+
+enum class Access : std::uint8_t { kNone, kRead, kWrite };
+
+// Inaccessible address space, aligned to a huge page: `most`, or less if the process may not have
+// that much.
+Range reserve(Bytes most);
+
+// Zeroed memory that costs nothing until it is touched.
+Range map_table(Bytes size);
+
+void unmap(Range range);
+
+// Drops whatever is mapped in a reserved range and leaves it inaccessible. Cleared neighbours
+// merge into one mapping.
+void clear(Range range);
+
+// Backs a reserved range with zeroed, writable, resident memory, in huge pages if there are any.
+void populate(Range range);
+
+void protect(Range range, Access access);
+
+// Moves the pages of `from`, which is within one mapping, to `to` with their protection. `from`
+// stays mapped and empty, so no other mmap can take it, and reads as zeros if it was readable.
+void move(Range from, std::byte* to);
+
+// Whether a forked child gets the range. If not, the child has a hole there.
+void set_inherited(Range range, bool inherited);
+
+// How many mappings a process may have.
+std::int64_t mapping_limit();
+
+}  // namespace os
+}  // namespace tierline

@@ -1,0 +1,50 @@
+// The seam through which tests make system calls fail or come back short.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tierline::os {
+
+enum class Call : std::uint8_t {
+  kMap,
+  kRemap,
+  kProtect,
+  kAdvise,
+  kOpen,
+  kOpenDirect,
+  kRead,
+  kWrite
+};
+
+// Asked before each call, from whichever thread makes it.
+class Saboteur {
+ public:
+  Saboteur() = default;
+  Saboteur(const Saboteur&) = delete;
+  Saboteur& operator=(const Saboteur&) = delete;
+  virtual ~Saboteur() = default;
+
+  // The errno that the call fails with, or 0 to let it run. May lower `size` of a transfer.
+  virtual int before(Call call, std::size_t& size) = 0;
+};
+
+// Null restores the real calls. The caller keeps `saboteur` alive until then.
+void set_saboteur(Saboteur* saboteur);
+
+// True, with errno set, if the call is to fail without being made.
+bool sabotaged(Call call, std::size_t& size);
+bool sabotaged(Call call);
+
+// "No space left on device".
+std::string describe(int error);
+
+// Prints "tierline: <message>" on standard error.
+void say(std::string_view message);
+
+// Says the message and ends the process with status 1. If several threads fail, one speaks.
+[[noreturn]] void stop(std::string_view message);
+
+}  // namespace tierline::os

@@ -1,0 +1,54 @@
+// A place below DRAM that stores bytes. Transfers may run on any number of threads at once;
+// everything else, the destruction of an extent included, needs one lock.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "tierline/allocator/os/memory.h"
+#include "tierline/allocator/units.h"
+
+namespace tierline {
+
+// A write found no space. Unlike other errors, this one leaves the job able to go on elsewhere.
+class TierFull : public Error {
+ public:
+  using Error::Error;
+};
+
+// A copy's place in a tier. The place is not reused until the last owner lets go, which is how a
+// forked child's view of it stays whole. Transfers are of the whole extent, and throw Error.
+class Extent {
+ public:
+  Extent() = default;
+  Extent(const Extent&) = delete;
+  Extent& operator=(const Extent&) = delete;
+  virtual ~Extent() = default;
+
+  virtual void read(std::span<const Range> into) const = 0;
+  virtual void write(Range from) const = 0;
+};
+
+class Tier {
+ public:
+  explicit Tier(std::string name) : name_(std::move(name)) {}
+  Tier(const Tier&) = delete;
+  Tier& operator=(const Tier&) = delete;
+  virtual ~Tier() = default;
+
+  // Null if the tier has no room.
+  virtual std::shared_ptr<Extent> reserve(Bytes size) = 0;
+  // After TierFull: hands out only space that has been written before.
+  virtual void stop_growing() = 0;
+  // In a forked child: leaves existing extents readable, and never writes where the parent does.
+  virtual void detach_from_parent() = 0;
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+ private:
+  std::string name_;
+};
+
+}  // namespace tierline
