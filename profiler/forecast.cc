@@ -1,0 +1,210 @@
+#include "tierline/profiler/forecast.h"
+
+#include <algorithm>
+
+namespace tierline {
+namespace {
+
+// Bounds on the work for one call that was not foreseen.
+constexpr std::int64_t kLongestLeadUp = 16384;
+constexpr int kOperandsSearched = 3;
+constexpr int kUsesSearched = 96;
+constexpr int kCandidatesPerOperand = 8;
+// Calls that the job may leave out, or add, without the cursor losing its place.
+constexpr Position kMostSkipped = 4;
+constexpr std::int64_t kMostMisses = 32;
+
+}  // namespace
+
+void Forecast::follow(const Event& event) {
+  if (!history_.entries().holds(cursor_) || !history_.calls().holds(call_)) {
+    call_ = cursor_ = kNowhere;
+  }
+  switch (event.kind) {
+    case Event::Kind::kBegin:
+      return follow_call(event);
+    case Event::Kind::kAllocate:
+      return follow_allocation(event);
+    case Event::Kind::kFree:
+      return follow_free(event);
+    case Event::Kind::kEnd:
+      return;
+  }
+}
+
+std::optional<Position> Forecast::cursor() const {
+  if (!history_.entries().holds(cursor_) || cursor_ + 1 >= history_.entries().end()) return {};
+  return cursor_;
+}
+
+std::optional<Forecast::Use> Forecast::next_use(PartId part) const {
+  if (!cursor()) return std::nullopt;
+  Position next = first_after_cursor(twins_[index(part)]);
+  if (next == kNowhere) {
+    Position own = history_.latest(part);
+    next = first_after_cursor(own);
+    if (next == kNowhere) return std::nullopt;
+    twins_[index(part)] = own;
+  }
+  const History::Entry& entry = history_.entries()[next];
+  return Use{.time = entry.time, .is_free = entry.kind == History::Kind::kFree};
+}
+
+Lifetime Forecast::expected_lifetime(PartId part) const {
+  const Position twin = twins_[index(part)];
+  return history_.entries().holds(twin) ? history_.entries()[twin].lifetime : Lifetime::kUnknown;
+}
+
+Position Forecast::first_after_cursor(Position& chain) const {
+  // A part that was not yet alive at the cursor says nothing about one that is alive now.
+  if (!history_.entries().holds(chain) || history_.entries()[chain].birth > cursor_)
+    return kNowhere;
+  while (history_.before(chain) > cursor_) chain = history_.before(chain);
+  while (chain <= cursor_ && history_.after(chain) != kNowhere) chain = history_.after(chain);
+  return chain > cursor_ ? chain : kNowhere;
+}
+
+template <typename Visit>
+Position Forecast::pair_up(const Event& event, Position first, History::Kind kind,
+                           Visit visit) const {
+  const Ring<History::Entry>& entries = history_.entries();
+  const auto same_event = [&](Position at) {
+    return entries.holds(at) && entries[at].kind == kind &&
+           entries[at].call == entries[first].call &&
+           (kind == History::Kind::kUse || !entries[at].starts_group);
+  };
+  const bool one_group = kind != History::Kind::kUse;
+  Position at = first;
+  const Item* previous = nullptr;
+  for (const Item& item : event.items) {
+    if (previous != nullptr && previous->operand == item.operand) {
+      // An operand that has grown pairs its further parts with the last one that it had.
+      if (same_event(at + 1) && !entries[at + 1].starts_group) ++at;
+    } else if (!one_group) {
+      while (entries[at].group < item.operand && same_event(at + 1)) ++at;
+    }
+    if (one_group || entries[at].group == item.operand) visit(item, at);
+    previous = &item;
+  }
+  while (same_event(at + 1)) ++at;
+  return at;
+}
+
+void Forecast::follow_call(const Event& event) {
+  const Position expected = call_ == kNowhere ? kNowhere : call_ + 1;
+  const bool same = same_operator(expected);
+  const bool exact = same && same_operands(event, expected);
+  Match match{.call = same ? expected : kNowhere, .length = run_};
+  if (!exact) {
+    const Match found = search(event);
+    if (found.call != kNowhere && (!same || found.length >= std::min(run_, kLongestLeadUp))) {
+      match = found;
+    }
+  }
+  for (Position skip = 1; match.call == kNowhere && call_ != kNowhere && skip <= kMostSkipped;
+       ++skip) {
+    if (same_operator(expected + skip)) match = {.call = expected + skip, .length = 0};
+  }
+
+  if (match.call == kNowhere) {
+    run_ = exact_run_ = 0;
+    if (++misses_ > kMostMisses) call_ = cursor_ = kNowhere;
+    return;
+  }
+  foreseen_ += match.call == expected ? 1 : 0;
+  call_ = match.call;
+  run_ = match.length + 1;
+  misses_ = 0;
+  cursor_ = pair_up(event, history_.calls()[call_].first_entry, History::Kind::kUse,
+                    [this](const Item& item, Position entry) {
+                      twins_[index(item.part)] = plays_role(item.part, entry) ? entry : kNowhere;
+                    });
+  count_repeat(exact);
+}
+
+void Forecast::count_repeat(bool exact) {
+  exact_run_ = exact ? exact_run_ + 1 : 1;
+  if (exact_run_ < now() - call_) return;
+  exact_run_ = 0;
+  ++repeats_;
+}
+
+void Forecast::follow_allocation(const Event& event) {
+  for (const Item& item : event.items) {
+    if (index(item.part) >= twins_.size()) twins_.resize(index(item.part) + 1);
+    twins_[index(item.part)] = kNowhere;
+  }
+  if (cursor_ == kNowhere || misses_ > 0) return;
+  const Ring<History::Entry>& entries = history_.entries();
+  const Position own = entries.end() - static_cast<Position>(event.items.size());
+  for (Position at = cursor_ + 1; at < own && entries[at].call == call_; ++at) {
+    const History::Entry& entry = entries[at];
+    if (entry.kind != History::Kind::kAllocate || entry.group != index(event.origin)) continue;
+    cursor_ = pair_up(event, at, History::Kind::kAllocate,
+                      [this](const Item& item, Position twin) { twins_[index(item.part)] = twin; });
+    return;
+  }
+}
+
+void Forecast::follow_free(const Event& event) {
+  if (!cursor() || misses_ > 0) return;
+  const History::Entry& next = history_.entries()[cursor_ + 1];
+  if (next.kind != History::Kind::kFree || next.call != call_) return;
+  cursor_ = pair_up(event, cursor_ + 1, History::Kind::kFree, [](const Item&, Position) {});
+}
+
+bool Forecast::same_operator(Position call) const {
+  const Ring<History::Call>& calls = history_.calls();
+  return call < now() && calls.holds(call) && history_.entries().holds(calls[call].first_entry) &&
+         calls[call].signature == calls[now()].signature;
+}
+
+// A part that existed at the time, and yet was not the one used, has some other role: this is how
+// the weights of one layer differ from those of the layer before.
+bool Forecast::plays_role(PartId part, Position entry) const {
+  return history_.birth(part) > entry || history_.birth(part) == history_.entries()[entry].birth;
+}
+
+bool Forecast::same_operands(const Event& event, Position call) const {
+  bool same = true;
+  pair_up(event, history_.calls()[call].first_entry, History::Kind::kUse,
+          [&](const Item& item, Position entry) { same = same && plays_role(item.part, entry); });
+  return same;
+}
+
+Forecast::Match Forecast::search(const Event& event) const {
+  const Ring<History::Entry>& entries = history_.entries();
+  Match best;
+  int operands = 0;
+  for (Position use = entries.end() - static_cast<Position>(event.items.size());
+       use < entries.end() && operands < kOperandsSearched; ++use) {
+    if (!entries.holds(use) || !entries[use].starts_group) continue;
+    ++operands;
+    int candidates = 0;
+    Position at = history_.before(use);
+    for (int n = 0; at != kNowhere && n < kUsesSearched && candidates < kCandidatesPerOperand;
+         at = history_.before(at), ++n) {
+      const History::Entry& entry = entries[at];
+      if (entry.kind != History::Kind::kUse || entry.group != entries[use].group ||
+          !same_operator(entry.call)) {
+        continue;
+      }
+      ++candidates;
+      const std::int64_t length = common_lead_up(entry.call);
+      if (length > best.length) best = {.call = entry.call, .length = length};
+    }
+  }
+  return best;
+}
+
+std::int64_t Forecast::common_lead_up(Position call) const {
+  const Ring<History::Call>& calls = history_.calls();
+  std::int64_t length = 0;
+  while (length < kLongestLeadUp && calls.holds(call - length - 1) &&
+         calls[call - length - 1].signature == calls[now() - length - 1].signature) {
+    ++length;
+  }
+  return length;
+}
+
+}  // namespace tierline

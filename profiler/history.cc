@@ -1,0 +1,41 @@
+#include "tierline/profiler/history.h"
+
+#include <algorithm>
+
+namespace tierline {
+
+void History::record(const Event& event) {
+  if (event.kind == Event::Kind::kBegin) calls_.push({signature(event), entries_.end()});
+  const Item* previous = nullptr;
+  for (const Item& item : event.items) {
+    const Position at = entries_.end();
+    if (index(item.part) >= parts_.size()) parts_.resize(index(item.part) + 1);
+    Part& part = parts_[index(item.part)];
+
+    Entry entry{.call = calls_.end() - 1, .group = item.operand, .kind = Kind::kUse};
+    if (event.kind == Event::Kind::kAllocate) {
+      part = {.size = item.size, .birth = at};
+      live_ += part.size;
+      entry.kind = Kind::kAllocate;
+      entry.group = static_cast<std::uint16_t>(event.origin);
+    } else if (event.kind == Event::Kind::kFree) {
+      live_ -= part.size;
+      entry.kind = Kind::kFree;
+    }
+    if (entries_.holds(part.latest)) {
+      entry.before = entries_[part.latest].after = static_cast<std::uint32_t>(at - part.latest);
+    }
+    entry.time = time_ = std::max(event.time, time_ + Duration(1));
+    entry.live = live_;
+    entry.birth = part.birth;
+    entry.starts_group = previous == nullptr || previous->operand != item.operand;
+    part.latest = entries_.push(entry);
+    previous = &item;
+  }
+}
+
+void History::set_lifetime(PartId part, Lifetime lifetime) {
+  if (entries_.holds(birth(part))) entries_[birth(part)].lifetime = lifetime;
+}
+
+}  // namespace tierline

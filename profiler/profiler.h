@@ -1,0 +1,49 @@
+// Everything that can be learned from a job's events: its steps, what comes next, and each part's
+// lifetime class. Decides nothing. Not thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "tierline/profiler/event.h"
+#include "tierline/profiler/forecast.h"
+#include "tierline/profiler/history.h"
+#include "tierline/profiler/lifetime.h"
+
+namespace tierline {
+
+class Profiler {
+ public:
+  // A step is recognised only if all of it fits in `memory`, at about 50 bytes per part named.
+  explicit Profiler(Bytes memory)
+      : history_(memory.size() / sizeof(History::Entry)), forecast_(history_) {}
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+
+  void observe(const Event& event);
+
+  [[nodiscard]] const Forecast& forecast() const { return forecast_; }
+  [[nodiscard]] Lifetime lifetime(PartId part) const { return lives_[index(part)].lifetime(); }
+  [[nodiscard]] std::int64_t operators() const { return history_.calls().end(); }
+
+  // A step is one backward pass with what surrounds it. In a job that has none, it is one
+  // repetition of the operators.
+  [[nodiscard]] std::int64_t steps() const { return passes_ > 0 ? passes_ : repeats_; }
+  [[nodiscard]] Duration step_time() const { return step_time_; }
+
+ private:
+  void count_steps(const Event& event);
+
+  History history_;
+  Forecast forecast_;
+  std::vector<Biography> lives_;
+  std::int64_t passes_ = 0;
+  std::int64_t repeats_ = 0;
+  std::int64_t calls_outside_backward_ = 0;
+  std::int64_t epoch_ = 0;  // Counts both kinds of step, so that it never goes back.
+  Duration step_start_{};
+  Duration step_time_{};
+};
+
+}  // namespace tierline
