@@ -1,0 +1,134 @@
+#include "tierline/policy/planner.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "tierline/policy/ranking.h"
+
+namespace tierline {
+namespace {
+
+// A transfer is due when it would finish just in time at half the measured speed, with this lead.
+constexpr double kSafety = 2.0;
+constexpr Duration kLead = std::chrono::milliseconds(30);
+
+// The memory that the job needs at a moment ahead, if nothing were evicted until then.
+struct Moment {
+  Duration wait{};
+  Bytes growth;     // The most by which live parts have grown so far.
+  Bytes shortfall;  // What must have been evicted by then.
+  Bytes reads;      // What must have been read by then.
+  Bytes needed;     // Parts that exist now and are used by then.
+};
+
+Duration link_time(Bytes bytes, const Situation& situation) {
+  const std::chrono::duration<double> time(static_cast<double>(bytes.count()) /
+                                           situation.link_speed);
+  return std::chrono::duration_cast<Duration>(time * kSafety) + kLead;
+}
+
+std::vector<Ranked> foresee(const Forecast& forecast, const Situation& situation, Duration start) {
+  std::vector<Ranked> parts;
+  parts.reserve(situation.parts.size());
+  for (const PartView& part : situation.parts) {
+    if (const auto use = forecast.next_use(part.id)) {
+      parts.push_back({&part, use->time - start, !use->is_free});
+    } else if (part.resident) {
+      parts.push_back({.part = &part, .wait = part.idle});
+    }
+  }
+  return parts;
+}
+
+// One moment for each entry of the forecast, as far as a transfer started now could matter.
+std::vector<Moment> project(const Ring<History::Entry>& entries, Position cursor,
+                            const std::vector<Ranked>& parts, const Situation& situation) {
+  const Duration start = entries[cursor + 1].time;
+  const Duration horizon = link_time(situation.capacity * 2, situation);
+  Moment moment;
+  for (const PartView& part : situation.parts) {
+    if (part.resident && part.fixed) moment.needed += part.size;
+  }
+  std::vector<Moment> moments;
+  Bytes arrivals;
+  auto next = parts.begin();
+  for (Position at = cursor + 1; at < entries.end() && moment.wait <= horizon; ++at) {
+    moment.wait = entries[at].time - start;
+    for (; next != parts.end() && next->wait <= moment.wait; ++next) {
+      const PartView& part = *next->part;
+      // An absent part that is only freed gives back nothing, so it counts as arriving too.
+      if (!part.resident) arrivals += part.size;
+      if (part.stored && next->read) moment.reads += part.size;
+      if (part.resident ? !part.fixed : next->read) moment.needed += part.size;
+    }
+    const Bytes growth = entries[at].live - entries[cursor].live;
+    moment.growth = std::max(moment.growth, growth);
+    moment.shortfall =
+        std::max(moment.shortfall, situation.used + moment.growth + arrivals - situation.capacity);
+    moments.push_back(moment);
+  }
+  return moments;
+}
+
+// Drops the moments after the last one for which transfers have to start now.
+void keep_due(std::vector<Moment>& moments, const Situation& situation) {
+  while (moments.size() > 1 &&
+         moments.back().wait >
+             link_time(moments.back().reads + moments.back().shortfall, situation)) {
+    moments.pop_back();
+  }
+}
+
+// How far ahead to fetch: no further than everything used until then fits at once.
+Duration window(const std::vector<Moment>& moments, const Situation& situation) {
+  Duration end{};
+  for (const Moment& moment : moments) {
+    if (moment.needed + moment.growth > situation.capacity) break;
+    end = moment.wait;
+  }
+  return end;
+}
+
+void plan_evictions(const std::vector<Moment>& moments, const std::vector<Ranked>& victims,
+                    Duration end, Advice& advice) {
+  while (advice.idle < victims.size() && victims[advice.idle].wait > end) ++advice.idle;
+  Bytes freed;
+  for (const Moment& moment : moments) {
+    while (freed < moment.shortfall && advice.planned < advice.idle &&
+           victims[advice.planned].wait > moment.wait) {
+      freed += victims[advice.planned++].part->size;
+    }
+  }
+}
+
+void plan_fetches(const std::vector<Moment>& moments, const std::vector<Ranked>& parts,
+                  Duration end, Advice& advice) {
+  auto moment = moments.begin();
+  for (const Ranked& ranked : parts) {
+    if (ranked.wait > end) break;
+    if (!ranked.part->stored || !ranked.read) continue;
+    while (moment->wait < ranked.wait) ++moment;
+    advice.fetches.push_back({.part = ranked.part->id, .reserve = moment->growth});
+  }
+}
+
+}  // namespace
+
+Advice Planner::advise(const Situation& situation) {
+  const std::optional<Position> cursor = forecast_.cursor();
+  if (!cursor) return recency_.advise(situation);
+  const Ring<History::Entry>& entries = forecast_.history().entries();
+
+  // Waits count from the next entry, since the running operator may return at any moment.
+  std::vector<Ranked> parts = foresee(forecast_, situation, entries[*cursor + 1].time);
+  Advice advice;
+  const std::vector<Ranked> victims = rank_victims(parts, advice);
+  std::vector<Moment> moments = project(entries, *cursor, parts, situation);
+  keep_due(moments, situation);
+  const Duration end = window(moments, situation);
+  plan_evictions(moments, victims, end, advice);
+  plan_fetches(moments, parts, end, advice);
+  return advice;
+}
+
+}  // namespace tierline

@@ -1,0 +1,67 @@
+// What to move and when. A policy is a function from a situation to advice: it does no I/O, starts
+// no thread and reads no clock, and advice that turns out wrong costs time only.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tierline/allocator/units.h"
+#include "tierline/policy/kind.h"
+#include "tierline/profiler/forecast.h"
+
+namespace tierline {
+
+struct PartView {
+  PartId id{};
+  Bytes size;
+  Duration idle{};        // Since its last use, on the job's clock.
+  bool resident = false;  // Takes up memory, be it only for a fetch in flight.
+  bool dirty = false;     // Needs a write before it can go.
+  bool stored = false;    // Absent, and needs a read. A part that was never touched needs none.
+  bool in_use = false;    // By a running operator: the last to go.
+  bool fixed = false;     // Cannot go at all.
+};
+
+struct Situation {
+  std::span<const PartView> parts;
+  Bytes capacity;
+  Bytes used;
+  Bytes evicted;        // So far.
+  double link_speed{};  // Bytes per second to and from the tiers below, taken together.
+};
+
+struct Advice {
+  struct Fetch {
+    PartId part{};
+    Bytes reserve;  // Memory that allocations will need before this part is used.
+  };
+
+  // Every part that can go, best first, in four runs that end at these counts and at the end:
+  //   planned  will have to go: write them now, and evict them for a prefetch
+  //   idle     not needed soon: evict any clean one rather than wait for a write
+  //   unused   needed soon: evict only for a running operator
+  //   the rest in use: evict only for a thread that is waiting
+  std::vector<PartId> victims;
+  std::size_t planned = 0;
+  std::size_t idle = 0;
+  std::size_t unused = 0;
+  // Soonest first. All are needed before any planned or idle victim.
+  std::vector<Fetch> fetches;
+};
+
+class Policy {
+ public:
+  Policy() = default;
+  Policy(const Policy&) = delete;
+  Policy& operator=(const Policy&) = delete;
+  virtual ~Policy() = default;
+
+  virtual Advice advise(const Situation& situation) = 0;
+};
+
+// `forecast` must outlive the policy.
+std::unique_ptr<Policy> make_policy(PolicyKind kind, const Forecast& forecast);
+
+}  // namespace tierline
