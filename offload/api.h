@@ -2,8 +2,8 @@
 //
 // The interface is plain C because the library carries its own C++ runtime. Any thread may call
 // any function, and none throws. Until tierline_start has succeeded, only the functions under
-// "Starting", tierline_owns and tierline_fault may be called. A failure that the job cannot survive,
-// such as a full disk, prints one message and ends the process with status 1.
+// "Starting", tierline_owns and tierline_fault may be called. A failure that the job cannot
+// survive, such as a full disk, prints one message and ends the process with status 1.
 #pragma once
 
 #include <cstddef>

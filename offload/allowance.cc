@@ -1,0 +1,109 @@
+#include "tierline/offload/allowance.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+namespace tierline {
+namespace {
+
+using std::chrono::milliseconds;
+
+// An operator streams through this many parts without evicting those that it is working on.
+constexpr std::int64_t kFewestParts = 8;
+constexpr Bytes kGrowthPerRenewal = MiB(16);
+// After running short, a process keeps asking the others for more for this long.
+constexpr Duration kAsking = milliseconds(100);
+// If they have not given way by then, it takes the least that it needs, and after the grace period
+// it stops the job.
+constexpr Duration kPatience = milliseconds(250);
+constexpr Duration kGrace = std::chrono::seconds(4);
+// How fast memory that we do not allocate is assumed to grow, in bytes per second.
+constexpr double kFastestGrowth = 4e9;
+
+}  // namespace
+
+void Allowance::set_budget(Bytes budget, bool asked_for) {
+  budget_ = budget;
+  asked_for_ = asked_for;
+  renew();
+}
+
+Bytes Allowance::capacity() {
+  if (memory_.dram().zeroed() - zeroed_at_renewal_ >= kGrowthPerRenewal) renew();
+  return capacity_;
+}
+
+void Allowance::renew() {
+  const Duration now = memory_.now();
+  const Bytes evicted = scheduler_.activity().evicted;
+  if (std::exchange(evicted_at_renewal_, evicted) != evicted) short_at_ = now;
+  zeroed_at_renewal_ = memory_.dram().zeroed();
+
+  Claim claim{.held = memory_.dram().held() - memory_.inherited(),
+              .inherited = memory_.inherited()};
+  claim.wanted = claim.held;
+  if (short_at_ && now - *short_at_ < kAsking) claim.wanted += memory_.geometry().part * 2;
+  if (starved_since_) claim.wanted = std::max(claim.wanted, least() - claim.inherited);
+  balance_ = ledger_->balance(budget_, claim, scheduler_.pressed());
+  peak_ = std::max(peak_, balance_.resident);
+
+  capacity_ = balance_.capacity;
+  if (capacity_ >= least()) starved_since_.reset();
+  if (starved_since_ && now - *starved_since_ >= kPatience) capacity_ = least();
+  memory_.dram().set_limit(capacity_);
+}
+
+void Allowance::note_wait() {
+  short_at_ = memory_.now();
+  if (balance_.capacity >= least()) return;
+  if (!starved_since_) starved_since_ = short_at_;
+  renew();
+}
+
+std::optional<std::string> Allowance::shortfall(Bytes more_locked) const {
+  const Bytes missing = least() + more_locked - memory_.inherited() - balance_.room;
+  if (!asked_for_ || (missing <= Bytes() && !starved_since_)) return std::nullopt;
+  const Bytes fixed = balance_.resident - memory_.dram().held() + memory_.inherited();
+  const Bytes pinned = scheduler_.parts().locked() + more_locked;
+  const Bytes advised = ((budget_ + std::max(missing, least())) * 5 / 4).round_up(MiB(64));
+  return fmt::format(
+      "the budget of {} is too small: the job needs {} without its tensors{}, and some room for "
+      "them. Raise --ram to {}M or more.",
+      budget_.str(), fixed.str(),
+      pinned >= MiB(32) ? fmt::format(", {} for pinned ones", pinned.str()) : "", advised / MiB(1));
+}
+
+void Allowance::enforce(bool has_tensors) {
+  const Duration now = memory_.now();
+  // Before the first tensor, other processes may be a compiler that builds the plugin.
+  const bool over = balance_.own_fixed > budget_ ||
+                    (has_tensors && (starved_since_ || balance_.resident > budget_));
+  if (!over) return over_since_.reset();
+  if (!over_since_) over_since_ = now;
+  if (now - *over_since_ < kGrace) return;
+  if (const std::optional<std::string> message = shortfall()) throw Error(*message);
+}
+
+Duration Allowance::pause() const {
+  const std::chrono::duration<double> margin(
+      static_cast<double>((budget_ - balance_.resident).count()) / kFastestGrowth);
+  return std::clamp<Duration>(std::chrono::duration_cast<Duration>(margin), milliseconds(4),
+                              milliseconds(100));
+}
+
+void Allowance::restart_in_child() {
+  std::ignore = std::exchange(ledger_, ledger_->for_child()).release();
+  short_at_.reset();
+  starved_since_.reset();
+  over_since_.reset();
+  evicted_at_renewal_ = scheduler_.activity().evicted;
+}
+
+Bytes Allowance::least() const {
+  return scheduler_.parts().locked() + (memory_.geometry().part * kFewestParts);
+}
+
+}  // namespace tierline

@@ -1,0 +1,77 @@
+// The live blocks, by address and by part. `find` takes no lock, and its result is good for as long
+// as the caller keeps that block from being freed. Everything else needs one lock.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tierline/allocator/arena.h"
+#include "tierline/allocator/geometry.h"
+#include "tierline/allocator/small_heap.h"
+#include "tierline/allocator/tier.h"
+#include "tierline/offload/id_pool.h"
+#include "tierline/profiler/event.h"
+
+namespace tierline {
+
+struct Block {
+  Range range;  // Its footprint.
+  Bytes size;   // As asked for.
+  Origin origin{};
+  bool zeroed = false;   // Untouched bytes read as zeros.
+  bool movable = true;   // Operators need not announce it otherwise.
+  bool shelved = false;  // Freed with its frames left in place.
+  std::vector<Item> parts;
+  std::size_t parts_left = 0;
+  SmallHeap::Slab slab;
+};
+
+class BlockTable {
+ public:
+  struct Part {
+    Block* block = nullptr;
+    Range range;
+    std::shared_ptr<Extent> copy;
+    bool shared = false;     // Its frames were resident at a fork that shared them.
+    bool inherited = false;  // And this process is the child.
+  };
+
+  BlockTable(const Arena& arena, Geometry geometry);
+  BlockTable(const BlockTable&) = delete;
+  BlockTable& operator=(const BlockTable&) = delete;
+  ~BlockTable();
+
+  Block& add(Range range, Bytes size, Origin origin);
+  // Its addresses stop being found. Its parts stay until each is removed.
+  void unlist(Block& block);
+  // Returns the block if that was its last part.
+  std::unique_ptr<Block> remove(PartId id);
+
+  [[nodiscard]] Block* find(const void* address) const;
+  // The parts that overlap a range, up to the end of the block in which it starts.
+  [[nodiscard]] std::span<const Item> overlapping(const void* address, std::size_t size) const;
+
+  Part& operator[](PartId id) { return parts_[index(id)]; }
+
+  // Calls visit(id, part) for every part.
+  template <typename Visit>
+  void for_each(Visit visit) {
+    for (std::size_t at = 0; at < parts_.size(); ++at) {
+      if (parts_[at].block != nullptr) visit(static_cast<PartId>(at), parts_[at]);
+    }
+  }
+
+ private:
+  [[nodiscard]] std::atomic_ref<Block*> slot(const void* address) const;
+  void list(Range range, Block* block);
+
+  const Arena& arena_;
+  Bytes part_size_;
+  Range slots_;  // One Block* for each huge page of the arena.
+  std::vector<Part> parts_;
+  IdPool<PartId> ids_;
+};
+
+}  // namespace tierline

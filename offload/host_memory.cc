@@ -1,0 +1,194 @@
+#include "tierline/offload/host_memory.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <chrono>
+#include <tuple>
+#include <utility>
+
+namespace tierline {
+namespace {
+
+constexpr int kDepthPerTier = 2;
+// A block is never so large that its table entries alone would be a burden.
+constexpr std::int64_t kMostPartsPerBlock = 1 << 17;
+
+}  // namespace
+
+HostMemory::HostMemory(Geometry geometry, std::mutex& mutex, Owner owner)
+    : geometry_(geometry),
+      // A frame and the gap after it are two mappings. A quarter of the limit is left to the job.
+      most_frames_(os::mapping_limit() * 3 / 8),
+      mutex_(mutex),
+      owner_(std::move(owner)),
+      dram_(arena_, geometry),
+      blocks_(arena_, geometry),
+      transfers_(std::make_unique<Transfers>(mutex, [this](Transfer& done) { finish(done); })) {}
+
+void HostMemory::use_tiers(std::vector<std::unique_ptr<Tier>> tiers) {
+  while (!links_.empty() && links_.back().written == Bytes()) links_.pop_back();
+  first_open_link_ = links_.size();
+  for (std::unique_ptr<Tier>& tier : tiers) links_.push_back({.tier = std::move(tier)});
+}
+
+std::vector<std::string> HostMemory::tier_names() const {
+  std::vector<std::string> names{"mapped files"};
+  for (const Link& each : links_) names.push_back(each.tier->name());
+  return names;
+}
+
+HostMemory::Created HostMemory::create(Bytes size, Origin origin, bool blank) {
+  if (size <= Bytes() || size / geometry_.part > kMostPartsPerBlock) return {};
+  const Bytes footprint = geometry_.footprint(size);
+  if (const std::optional<Range> shelved = blank ? std::nullopt : dram_.unshelve(footprint)) {
+    return {&blocks_.add(*shelved, size, origin), PartState::kDirty};
+  }
+  const std::optional<Range> range = dram_.frames() < most_frames_ || size >= geometry_.frame
+                                         ? arena_.take(footprint)
+                                         : std::nullopt;
+  if (!range) return {};
+  Block& block = blocks_.add(*range, size, origin);
+  block.zeroed = blank;
+  return {&block, PartState::kEmpty};
+}
+
+void HostMemory::retire(Block& block, bool intact) {
+  blocks_.unlist(block);
+  const auto any = [&](auto property) {
+    return std::ranges::any_of(block.parts,
+                               [&](const Item& item) { return property(blocks_[item.part]); });
+  };
+  block.shelved = intact && !any([](const BlockTable::Part& part) { return part.shared; });
+  if (block.shelved && any([](const BlockTable::Part& part) { return part.copy != nullptr; })) {
+    os::protect(block.range, os::Access::kWrite);
+  }
+}
+
+Duration HostMemory::now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+int HostMemory::depth() {
+  return kDepthPerTier * std::max(1, static_cast<int>(links_.size() - first_open_link_));
+}
+
+void HostMemory::back(PartId id) { dram_.back(blocks_[id].range, blocks_[id].block->zeroed); }
+
+void HostMemory::unprotect(PartId id) {
+  blocks_[id].copy.reset();
+  os::protect(blocks_[id].range, os::Access::kWrite);
+}
+
+void HostMemory::evict(PartId id) { release_frames(blocks_[id]); }
+
+TierId HostMemory::start_write(PartId id) {
+  BlockTable::Part& part = blocks_[id];
+  const Bytes size = Bytes::of(part.range.size());
+  std::vector<TierId> tiers;
+  for (std::size_t at = first_open_link_; at < links_.size(); ++at) {
+    tiers.push_back(static_cast<TierId>(at + 1));
+  }
+  // The least busy first, which stripes in proportion to speed.
+  std::ranges::sort(
+      tiers, {}, [&](TierId tier) { return std::pair(link(tier).in_flight, link(tier).written); });
+  for (const TierId tier : tiers) {
+    part.copy = link(tier).tier->reserve(size);
+    if (!part.copy) continue;
+    os::protect(part.range, os::Access::kRead);
+    link(tier).in_flight += size;
+    link(tier).written += size;
+    transfers_->start({.part = id, .tier = tier, .extent = part.copy, .from = part.range});
+    return tier;
+  }
+  fail_for_space();
+}
+
+void HostMemory::start_read(PartId id) {
+  const BlockTable::Part& part = blocks_[id];
+  transfers_->start(
+      {.part = id, .extent = part.copy, .into = dram_.stage(Bytes::of(part.range.size()))});
+}
+
+void HostMemory::finish(Transfer& transfer) {
+  if (transfer.into.empty()) {
+    link(transfer.tier).in_flight -= Bytes::of(transfer.from.size());
+    if (transfer.refused) link(transfer.tier).tier->stop_growing();
+  } else {
+    dram_.install(transfer.into, blocks_[transfer.part].range);
+  }
+  transfer.extent.reset();
+  owner_.transferred(transfer.part, transfer.refused);
+}
+
+void HostMemory::dispose(PartId id, bool resident) {
+  if (resident && !blocks_[id].block->shelved) release_frames(blocks_[id]);
+  const std::unique_ptr<Block> block = blocks_.remove(id);
+  if (!block) return;
+  if (block->shelved) {
+    dram_.shelve(block->range);
+  } else {
+    arena_.give(block->range);
+  }
+}
+
+void HostMemory::release_frames(BlockTable::Part& part) {
+  if (std::exchange(part.inherited, false)) inherited_ -= Bytes::of(part.range.size());
+  if (std::exchange(part.shared, false)) {
+    dram_.discard(part.range);
+  } else {
+    dram_.unback(part.range);
+  }
+}
+
+void HostMemory::fail_for_space() {
+  Bytes live;
+  blocks_.for_each(
+      [&](PartId, const BlockTable::Part& part) { live += Bytes::of(part.range.size()); });
+  std::vector<std::string> names = tier_names();
+  names.erase(names.begin(), names.begin() + 1 + static_cast<std::ptrdiff_t>(first_open_link_));
+  if (names.empty()) {
+    throw Error(
+        "the job has outgrown its memory, and this machine has no local folder to spill to. "
+        "Name one with --spill, or raise --ram.");
+  }
+  throw Error(
+      fmt::format("no space is left to spill to in {}. The job needs up to {} there so far. "
+                  "Free some space, add a folder with --spill, or raise --ram.",
+                  fmt::join(names, " and "), live.str()));
+}
+
+void HostMemory::before_fork(const std::vector<PartId>& shared) {
+  os::set_inherited(arena_.whole(), false);
+  for (const PartId id : shared) {
+    os::set_inherited(blocks_[id].range, true);
+    blocks_[id].shared = true;
+  }
+}
+
+void HostMemory::after_fork_in_parent() { os::set_inherited(arena_.whole(), true); }
+
+void HostMemory::after_fork_in_child(const std::vector<PartId>& shared) {
+  std::vector<Range> kept;
+  inherited_ = {};
+  blocks_.for_each([](PartId, BlockTable::Part& part) { part.inherited = false; });
+  for (const PartId id : shared) {
+    kept.push_back(blocks_[id].range);
+    blocks_[id].inherited = true;
+    inherited_ += Bytes::of(blocks_[id].range.size());
+  }
+  std::ranges::sort(kept, {}, [](Range range) { return range.data(); });
+  kept.push_back(arena_.whole().last(0));
+  std::byte* hole = arena_.whole().data();
+  for (const Range range : kept) {
+    if (range.data() > hole) os::clear({hole, range.data()});
+    hole = range.data() + range.size();
+  }
+  dram_.forget_spare();
+  for (Link& each : links_) each.tier->detach_from_parent();
+  // The parent's threads do not exist here, so their pool can be neither used nor destroyed.
+  std::ignore = std::exchange(transfers_, std::make_unique<Transfers>(
+                                              mutex_, [this](Transfer& done) { finish(done); }))
+                    .release();
+}
+
+}  // namespace tierline

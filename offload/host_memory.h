@@ -1,0 +1,96 @@
+// Carries out the scheduler's commands on real memory: blocks in the arena, frames from DRAM, and
+// copies in the tiers below. Calls are made under the runtime's mutex, unless marked otherwise.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "tierline/allocator/dram.h"
+#include "tierline/allocator/tier.h"
+#include "tierline/offload/block_table.h"
+#include "tierline/offload/mover.h"
+#include "tierline/offload/part_state.h"
+#include "tierline/offload/transfers.h"
+
+namespace tierline {
+
+// Where the unchanged parts of mapped files count as stored. The tiers that take writes follow.
+inline constexpr TierId kMappedFiles{0};
+
+class HostMemory final : public Mover {
+ public:
+  struct Owner {
+    std::function<Bytes()> capacity;
+    std::function<void(PartId, bool refused)> transferred;
+  };
+
+  HostMemory(Geometry geometry, std::mutex& mutex, Owner owner);
+
+  // Later writes go to these. Earlier tiers keep the copies that they have.
+  void use_tiers(std::vector<std::unique_ptr<Tier>> tiers);
+  // By TierId.
+  [[nodiscard]] std::vector<std::string> tier_names() const;
+
+  struct Created {
+    Block* block = nullptr;  // Null if there is no address space or mapping to spare.
+    PartState state = PartState::kEmpty;
+  };
+  Created create(Bytes size, Origin origin, bool blank);
+  // Comes before the disposal of the block's parts. If all of them are resident and at rest,
+  // `intact` lets the block be reused as it is.
+  void retire(Block& block, bool intact);
+
+  Duration now() override;
+  Bytes capacity() override { return owner_.capacity(); }
+  int depth() override;
+  void back(PartId id) override;
+  void unprotect(PartId id) override;
+  void evict(PartId id) override;
+  TierId start_write(PartId id) override;
+  void start_read(PartId id) override;
+  void dispose(PartId id, bool resident) override;
+
+  // Around a fork, with nothing in flight. The child gets the frames of the `shared` parts alone.
+  void before_fork(const std::vector<PartId>& shared);
+  void after_fork_in_parent();
+  void after_fork_in_child(const std::vector<PartId>& shared);
+
+  // These two may be called without the mutex.
+  [[nodiscard]] const Arena& arena() const { return arena_; }
+  BlockTable& blocks() { return blocks_; }
+
+  Dram& dram() { return dram_; }
+  [[nodiscard]] Geometry geometry() const { return geometry_; }
+  // Frames that this process got from its parent, and still has.
+  [[nodiscard]] Bytes inherited() const { return inherited_; }
+  [[nodiscard]] Duration cpu_time() const { return transfers_->cpu_time(); }
+
+ private:
+  struct Link {
+    std::unique_ptr<Tier> tier;
+    Bytes in_flight;
+    Bytes written;
+  };
+
+  void release_frames(BlockTable::Part& part);
+  void finish(Transfer& transfer);
+  [[noreturn]] void fail_for_space();
+  Link& link(TierId tier) { return links_[index(tier) - 1]; }
+
+  Geometry geometry_;
+  std::int64_t most_frames_;
+  std::mutex& mutex_;
+  Owner owner_;
+  Arena arena_;
+  Dram dram_;
+  BlockTable blocks_;
+  std::vector<Link> links_;
+  std::size_t first_open_link_ = 0;
+  Bytes inherited_;
+  std::unique_ptr<Transfers> transfers_;
+};
+
+}  // namespace tierline

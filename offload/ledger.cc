@@ -1,0 +1,129 @@
+#include "tierline/offload/ledger.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "tierline/allocator/os/process.h"
+#include "tierline/offload/census.h"
+#include "tierline/offload/job_table.h"
+
+namespace tierline {
+namespace {
+
+// Memory that we do not allocate can grow between two looks at it, and while a write makes room.
+Bytes headroom(Bytes budget, std::size_t processes) {
+  return MiB(16) + (budget / 256) + (MiB(12) * static_cast<std::int64_t>(processes));
+}
+
+class JobLedger final : public Ledger {
+ public:
+  JobLedger(JobTable& table, Bytes arena, bool forked)
+      : table_(table), self_(table.enrol(arena)), census_(table), forked_(forked) {}
+
+  void survey(Duration now) override {
+    Census::Count count = census_.take(now);
+    release_file_pages();
+    const std::scoped_lock lock(mutex_);
+    count_ = std::move(count);
+  }
+
+  Balance balance(Bytes budget, const Claim& claim, bool pressed) override {
+    self_.held = claim.held;
+    self_.inherited = claim.inherited;
+    self_.wanted = claim.wanted;
+    if (pressed) table_.pressed = true;
+    const os::Footprint own = os::footprint(getpid());
+
+    const std::scoped_lock lock(mutex_);
+    Bytes held = claim.held;
+    // A frame shared with a child doubles the moment that either writes to it.
+    Bytes shared = claim.inherited;
+    others_.clear();
+    for (const JobTable::Member* member : count_.members) {
+      const Claim& other =
+          others_.emplace_back(Claim{member->held, member->inherited, member->wanted});
+      held += other.held;
+      shared = std::max(shared, other.inherited);
+    }
+    const Bytes fixed = own.resident - claim.held + count_.outside;
+    const Bytes room = budget - headroom(budget, count_.processes) - fixed - shared;
+    file_pages_ = own.from_files;
+    file_page_allowance_ = budget / 16;
+    return {.capacity = share_of(room, claim, others_) + claim.inherited,
+            .room = room,
+            .resident = fixed + held,
+            .own_fixed = own.resident - claim.held - claim.inherited,
+            .job_pressed = table_.pressed};
+  }
+
+  std::optional<std::string> claim_report(bool has_tensors) override {
+    self_.has_tensors = has_tensors;
+    const char* rank = std::getenv("RANK");  // NOLINT(concurrency-mt-unsafe)
+    const bool worker = std::ranges::any_of(table_.members(), [](const JobTable::Member& member) {
+      return member.pid == getppid() && member.has_tensors;
+    });
+    if (forked_ || worker) return std::nullopt;
+    if (!has_tensors && (getpid() != table_.root || table_.reporters > 0)) return std::nullopt;
+    const std::uint32_t earlier = table_.reporters++;
+    if (rank != nullptr && getpid() != table_.root)
+      return fmt::format(".rank{}", std::strtol(rank, nullptr, 10));
+    return earlier == 0 ? "" : fmt::format(".{}", earlier);
+  }
+
+  std::unique_ptr<Ledger> for_child() override {
+    return std::make_unique<JobLedger>(table_, self_.arena, true);
+  }
+
+ private:
+  // A data set that is read through a mapping would otherwise crowd out every tensor.
+  void release_file_pages() {
+    const Bytes pages = file_pages_;
+    kept_file_pages_ = std::min(kept_file_pages_, pages);
+    if (!table_.pressed || pages <= kept_file_pages_ + file_page_allowance_) return;
+    os::page_out_mapped_files();
+    kept_file_pages_ = os::footprint(getpid()).from_files;
+  }
+
+  JobTable& table_;
+  JobTable::Member& self_;
+  Census census_;
+  bool forked_;
+  std::vector<Claim> others_;
+  std::atomic<Bytes> file_pages_;
+  std::atomic<Bytes> file_page_allowance_;
+  Bytes kept_file_pages_;
+  std::mutex mutex_;
+  Census::Count count_;  // Under `mutex_`.
+};
+
+}  // namespace
+
+Bytes share_of(Bytes room, const Claim& own, std::span<const Claim> others) {
+  const std::int64_t claimants =
+      1 + std::ranges::count_if(others, [](const Claim& other) { return other.wanted > Bytes(); });
+  const auto entitlement = [&](const Claim& claim) {
+    return std::clamp(room / claimants, Bytes(), claim.wanted);
+  };
+  Bytes free = room - own.held;
+  Bytes most = room;
+  for (const Claim& other : others) {
+    free -= other.held;
+    most -= entitlement(other);
+  }
+  const Bytes lacking = entitlement(own) - own.held;
+  const Bytes change = free >= Bytes() ? std::max(free / claimants, std::min(free, lacking))
+                                       : std::max(free, std::min(lacking, Bytes()));
+  return std::max(std::min(own.held + change, most), Bytes());
+}
+
+std::unique_ptr<Ledger> make_job_ledger(Bytes arena) {
+  return std::make_unique<JobLedger>(JobTable::join(), arena, false);
+}
+
+}  // namespace tierline

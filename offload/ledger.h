@@ -1,0 +1,55 @@
+// Says how much memory this process's frames may take, so that the whole job stays in its budget.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "tierline/allocator/units.h"
+
+namespace tierline {
+
+// What a process has and needs of the memory that can move.
+struct Claim {
+  Bytes held;       // Frames, without those inherited.
+  Bytes inherited;  // Frames shared with the parent since a fork.
+  Bytes wanted;     // At least `held`.
+};
+
+struct Balance {
+  Bytes capacity;   // For this process's frames, the inherited ones included.
+  Bytes room;       // For the frames of all processes.
+  Bytes resident;   // Of the whole job.
+  Bytes own_fixed;  // This process without its frames.
+  bool job_pressed = false;
+};
+
+// One process's share of `room`. It may take its part of what is free, and must give way to others
+// that hold less than they want and less than an equal share.
+Bytes share_of(Bytes room, const Claim& own, std::span<const Claim> others);
+
+class Ledger {
+ public:
+  Ledger() = default;
+  Ledger(const Ledger&) = delete;
+  Ledger& operator=(const Ledger&) = delete;
+  virtual ~Ledger() = default;
+
+  // The slow part, for the monitor thread, which holds no lock meanwhile.
+  virtual void survey(Duration now) = 0;
+
+  // The rest runs under the runtime's mutex, in microseconds.
+  virtual Balance balance(Bytes budget, const Claim& claim, bool pressed) = 0;
+  // Asked at the first tensor, or at exit if there was none. Nothing if this process leaves the
+  // summary, statistics and trace to another; else what it appends to their file names.
+  virtual std::optional<std::string> claim_report(bool has_tensors) = 0;
+  // The ledger for a forked child. This one is abandoned there: a survey may have been under way.
+  virtual std::unique_ptr<Ledger> for_child() = 0;
+};
+
+// The ledger of the job that this process belongs to. `arena` is the size of its address space.
+std::unique_ptr<Ledger> make_job_ledger(Bytes arena);
+
+}  // namespace tierline

@@ -1,0 +1,35 @@
+// What the scheduler commands: real memory in the runtime, a model of it on a virtual clock.
+// No call waits for a transfer. Failures throw Error.
+#pragma once
+
+#include "tierline/allocator/units.h"
+
+namespace tierline {
+
+class Mover {
+ public:
+  Mover() = default;
+  Mover(const Mover&) = delete;
+  Mover& operator=(const Mover&) = delete;
+  virtual ~Mover() = default;
+
+  virtual Duration now() = 0;
+  // The memory that parts may take at the moment.
+  virtual Bytes capacity() = 0;
+  // How many transfers in one direction keep the links busy.
+  virtual int depth() = 0;
+
+  // Gives a part that was never touched its memory.
+  virtual void back(PartId part) = 0;
+  // Makes a resident part writable, and forgets its copy.
+  virtual void unprotect(PartId part) = 0;
+  // Takes the memory of a part that has a copy.
+  virtual void evict(PartId part) = 0;
+  // Write-protects the part and starts to copy it. Scheduler::transferred reports the end.
+  virtual TierId start_write(PartId part) = 0;
+  virtual void start_read(PartId part) = 0;
+  // The part is gone, and its id may be reused.
+  virtual void dispose(PartId part, bool resident) = 0;
+};
+
+}  // namespace tierline

@@ -1,0 +1,55 @@
+// What a process tells the user: the trace, the statistics file and the closing summary. Of a job's
+// processes only those that train report, not their workers. Calls are made under the runtime's
+// mutex. Failures throw Error.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tierline/offload/block_table.h"
+#include "tierline/offload/ledger.h"
+#include "tierline/offload/options.h"
+#include "tierline/offload/statistics.h"
+#include "tierline/profiler/trace.h"
+
+namespace tierline {
+
+class Reporter {
+ public:
+  explicit Reporter(Duration now) : start_(now) {}
+
+  void configure(const Options& options, BlockTable& blocks);
+  // Whether this process reports. The first call decides, and starts the trace.
+  bool claim(Ledger& ledger, bool has_tensors, BlockTable& blocks);
+  void after_fork_in_child();
+
+  OperatorId name_operator(std::string_view name);
+  void record(Event event);
+  // A block has come (1) or is going (-1).
+  void count(const Block& block, std::int64_t sign, const Holdings& holdings);
+  void sample(Bytes resident, Bytes frames);
+
+  // The figures that are kept here, with the rest left empty.
+  [[nodiscard]] Statistics statistics(Duration now) const;
+  void finish(const Statistics& statistics);
+
+  [[nodiscard]] bool has_tensors() const { return has_tensors_; }
+
+ private:
+  void start_trace(BlockTable& blocks);
+
+  Duration start_;
+  Options options_;
+  bool claimed_ = false;
+  bool has_tensors_ = false;
+  std::optional<std::string> suffix_;
+  std::vector<std::string> operators_;
+  std::optional<TraceWriter> trace_;
+  Statistics figures_;
+  Bytes mallocs_;
+};
+
+}  // namespace tierline

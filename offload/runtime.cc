@@ -1,0 +1,164 @@
+// The runtime's life cycle, its monitor thread, and what its other files share.
+#include "tierline/offload/runtime.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "tierline/allocator/disk_tier.h"
+#include "tierline/allocator/os/process.h"
+#include "tierline/offload/libc/interpose.h"
+
+namespace tierline {
+namespace {
+
+Bytes history_size(Bytes budget) { return std::clamp(budget / 128, MiB(4), MiB(256)); }
+
+}  // namespace
+
+Runtime::Runtime(const Options& options, const MakeLedger& make_ledger)
+    : memory_(Geometry::for_budget(options.ram, os::mapping_limit()), mutex_,
+              {.capacity = [this] { return allowance_.capacity(); },
+               .transferred =
+                   [this](PartId part, bool refused) {
+                     scheduler_.transferred(part, refused);
+                     settle();
+                   }}),
+      scheduler_(memory_, options.policy, history_size(options.ram)),
+      allowance_(make_ledger(memory_.arena().size()), memory_, scheduler_),
+      reporter_(memory_.now()) {
+  configure(options);
+}
+
+Runtime::~Runtime() {
+  Lock lock(mutex_);
+  stopping_ = true;
+  scheduler_.set_draining(true);
+  threads_->progress.wait(lock, [this] { return scheduler_.idle(); });
+  lock.unlock();
+  threads_->wake_monitor.notify_all();
+  if (threads_->monitor.joinable()) threads_->monitor.join();
+}
+
+void Runtime::configure(const Options& options) {
+  std::vector<std::unique_ptr<Tier>> tiers;
+  tiers.reserve(options.spill.size());
+  for (const SpillFolder& folder : options.spill) {
+    tiers.push_back(std::make_unique<DiskTier>(folder.path, folder.limit));
+  }
+  const Lock lock = enter();
+  memory_.use_tiers(std::move(tiers));
+  scheduler_.set_policy(options.policy);
+  allowance_.set_budget(options.ram, !options.ram_is_default);
+  reporter_.configure(options, memory_.blocks());
+  if (!options.trace.empty()) watching_ = true;
+  settle();
+}
+
+std::optional<std::string> Runtime::shortfall() {
+  Lock lock = enter();
+  // Children that have just exited, such as the plugin's compiler, must not count any more.
+  if (allowance_.shortfall()) {
+    const Duration until = memory_.now() + std::chrono::milliseconds(250);
+    threads_->wake_monitor.notify_all();
+    while (allowance_.shortfall() && memory_.now() < until) {
+      threads_->progress.wait_for(lock, std::chrono::milliseconds(5));
+    }
+  }
+  allowance_.renew();
+  return allowance_.shortfall();
+}
+
+Statistics Runtime::statistics() {
+  const Lock lock = enter();
+  allowance_.renew();
+  reporter_.sample(allowance_.balance().resident, memory_.dram().held());
+  Statistics figures = reporter_.statistics(memory_.now());
+  figures.budget = allowance_.budget();
+  figures.resident = {allowance_.balance().resident,
+                      std::max(allowance_.peak(), os::resident_peak())};
+  figures.tier_names = memory_.tier_names();
+  figures.tier_names.insert(figures.tier_names.begin(), "dram");
+  figures.tiers = scheduler_.parts().tiers();
+  figures.classes = scheduler_.parts().holdings();
+  figures.activity = scheduler_.activity();
+  figures.zeroed = memory_.dram().zeroed();
+  figures.mover_cpu = memory_.cpu_time() + monitor_cpu_;
+  const Profiler& profiler = scheduler_.profiler();
+  figures.step_time = profiler.step_time();
+  figures.steps = profiler.steps();
+  figures.operators = profiler.operators();
+  figures.planned_operators = profiler.forecast().foreseen();
+  return figures;
+}
+
+void Runtime::report() {
+  if (const Lock lock(mutex_); !reporter_.claim(allowance_.ledger(), false, memory_.blocks()))
+    return;
+  const Statistics figures = statistics();
+  const Lock lock(mutex_);
+  reporter_.finish(figures);
+}
+
+Runtime::Lock Runtime::enter() {
+  Lock lock(mutex_);
+  while (forking_) threads_->progress.wait(lock);
+  if (!threads_->monitor.joinable()) start_monitor();
+  return lock;
+}
+
+void Runtime::observe(Event event, PartState state) {
+  event.time = scheduler_.job_time();
+  reporter_.record(event);
+  scheduler_.observe(event, state, kMappedFiles);
+}
+
+void Runtime::settle() {
+  scheduler_.pump();
+  threads_->progress.notify_all();
+}
+
+void Runtime::wait(Lock& lock, const std::function<bool()>& done) {
+  if (done()) return;
+  // A cancelled thread would leave its locks behind.
+  int cancellation = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  scheduler_.begin_wait();
+  while (!done()) {
+    allowance_.note_wait();
+    threads_->progress.wait(lock);
+  }
+  scheduler_.end_wait();
+  pthread_setcancelstate(cancellation, nullptr);
+}
+
+void Runtime::start_monitor() {
+  // The first survey is made here, so that no frame is taken on a stale balance.
+  allowance_.ledger().survey(memory_.now());
+  allowance_.renew();
+  threads_->monitor = os::start_service_thread("tierline-budget", [this] { monitor(); });
+}
+
+void Runtime::monitor() {
+  Lock lock(mutex_);
+  while (true) {
+    threads_->wake_monitor.wait_for(lock, allowance_.pause());
+    if (stopping_) return;
+    Ledger& ledger = allowance_.ledger();
+    lock.unlock();
+    libc::cover_new_objects();
+    ledger.survey(memory_.now());
+    const Duration cpu = os::thread_cpu_time();
+    lock.lock();
+    monitor_cpu_ = cpu;
+    allowance_.renew();
+    allowance_.enforce(reporter_.has_tensors());
+    reporter_.sample(allowance_.balance().resident, memory_.dram().held());
+    forks_.reap();
+    if (allowance_.balance().job_pressed) shed_inherited();
+    settle();
+  }
+}
+
+}  // namespace tierline

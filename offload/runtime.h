@@ -1,0 +1,121 @@
+// A process's runtime: one mutex around the scheduler, the memory that it commands and the budget,
+// and the thread that watches that budget. Any thread may call. Failures throw Error, after which
+// the job must stop.
+//
+// Nothing here touches a block's bytes while holding the mutex, so a fault can always take it.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "tierline/allocator/small_heap.h"
+#include "tierline/offload/allowance.h"
+#include "tierline/offload/api.h"
+#include "tierline/offload/forks.h"
+#include "tierline/offload/host_memory.h"
+#include "tierline/offload/options.h"
+#include "tierline/offload/reporter.h"
+#include "tierline/offload/scheduler.h"
+
+namespace tierline {
+
+class Runtime {
+ public:
+  using MakeLedger = std::function<std::unique_ptr<Ledger>(Bytes arena)>;
+
+  explicit Runtime(const Options& options, const MakeLedger& make_ledger = make_job_ledger);
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
+
+  void configure(const Options& options);
+  std::optional<std::string> shortfall();
+  Statistics statistics();
+  // At exit: the summary, the statistics and the rest of the trace.
+  void report();
+
+  // What follows is described in api.h.
+  void* allocate(Bytes size, bool zeroed);
+  void* allocate_tensor(Bytes size, ScopeId* scope, Phase phase);
+  void* map_file(int descriptor, Bytes offset, Bytes size);
+  void free(void* pointer);
+  Bytes usable_size(const void* pointer);
+  [[nodiscard]] bool owns(const void* address) const { return memory_.arena().contains(address); }
+  bool movable(const void* address);
+
+  void lock(const void* address, std::size_t size, bool write);
+  void unlock(const void* address, std::size_t size);
+  Bytes lock_limit();
+  std::optional<std::string> pin(const void* address, std::size_t size);
+  bool fault(const void* address, bool write);
+
+  [[nodiscard]] bool wants_operators() const { return watching_.load(std::memory_order_relaxed); }
+  OperatorId operator_id(std::string_view name);
+  ScopeId begin_operator(OperatorId op, Phase phase, std::span<const TierlineOperand> operands);
+  void end_operator(ScopeId scope);
+  [[nodiscard]] Bytes group_size() const { return memory_.geometry().part * 8; }
+
+  // The three pthread_atfork handlers.
+  void before_fork();
+  void after_fork_in_parent();
+  void after_fork_in_child();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  // What a forked child must replace, since the threads that use it do not exist there.
+  struct Threads {
+    std::condition_variable progress;
+    std::condition_variable wake_monitor;
+    std::thread monitor;
+  };
+
+  Lock enter();
+  void observe(Event event, PartState state = PartState::kEmpty);
+  void settle();
+  void wait(Lock& lock, const std::function<bool()>& done);
+  void acquire(Lock& lock, const void* address, std::size_t size, bool write);
+  void await(Lock& lock, const void* address, std::size_t size, bool write);
+
+  Block* create(Bytes size, Origin origin, bool zeroed, ScopeId* scope = nullptr, Phase phase = {});
+  void* allocate_small(Bytes size);
+  void weigh_allocation(Bytes size);
+  void count(const Block& block, std::int64_t sign);
+
+  void start_monitor();
+  void monitor();
+  void shed_inherited();
+
+  std::mutex mutex_;
+  std::unique_ptr<Threads> threads_ = std::make_unique<Threads>();
+  HostMemory memory_;
+  Scheduler scheduler_;
+  Allowance allowance_;
+  Reporter reporter_;
+  Forks forks_;
+  SmallHeap small_heap_;
+  IdPool<ScopeId> scopes_{1};
+  std::vector<Item> items_;
+  std::vector<PartId> shared_with_child_;
+  Bytes fixed_slabs_;
+  Duration monitor_cpu_{};
+  bool forking_ = false;
+  bool shed_ = false;
+  bool stopping_ = false;
+
+  std::atomic<bool> watching_ = false;
+  // Estimates, updated without ordering.
+  std::atomic<std::int64_t> recent_allocations_ = 0;
+  std::atomic<std::int64_t> recent_bytes_ = 0;
+};
+
+}  // namespace tierline

@@ -1,0 +1,130 @@
+// The ways in which the job reaches a block's bytes: operators, faults and locks.
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "tierline/offload/runtime.h"
+
+namespace tierline {
+namespace {
+
+constexpr std::size_t kReadAhead = 2;
+
+}  // namespace
+
+OperatorId Runtime::operator_id(std::string_view name) {
+  const Lock lock = enter();
+  return reporter_.name_operator(name);
+}
+
+ScopeId Runtime::begin_operator(OperatorId op, Phase phase,
+                                std::span<const TierlineOperand> operands) {
+  const Lock lock = enter();
+  items_.clear();
+  const std::size_t count =
+      std::min<std::size_t>(operands.size(), std::numeric_limits<std::uint16_t>::max());
+  for (std::size_t at = 0; at < count; ++at) {
+    const TierlineOperand& operand = operands[at];
+    // It cannot be fetched ahead, and the operator may read little of it, as in a table lookup.
+    if (Bytes::of(operand.size) > allowance_.capacity()) continue;
+    for (const Item& item : memory_.blocks().overlapping(operand.address, operand.size)) {
+      items_.push_back({.part = item.part,
+                        .operand = static_cast<std::uint16_t>(at),
+                        .trainable = operand.trainable});
+    }
+  }
+  if (items_.empty()) return ScopeId::kNone;
+  const ScopeId scope = scopes_.take();
+  observe({.kind = Event::Kind::kBegin, .scope = scope, .phase = phase, .op = op, .items = items_});
+  settle();
+  return scope;
+}
+
+void Runtime::end_operator(ScopeId scope) {
+  const Lock lock = enter();
+  observe({.kind = Event::Kind::kEnd, .scope = scope});
+  scopes_.give(scope);
+  settle();
+}
+
+bool Runtime::fault(const void* address, bool write) {
+  if (!owns(address)) return false;
+  Lock lock = enter();
+  const std::span<const Item> rest =
+      memory_.blocks().overlapping(address, memory_.geometry().part.size() * kReadAhead + 1);
+  if (rest.empty()) return false;
+  const PartId part = rest.front().part;
+  if (is_writable(scheduler_.state(part))) {
+    // Either another thread has just served it, or the job has protected this memory itself.
+    memory_.unprotect(part);
+    return true;
+  }
+
+  std::array<PartId, kReadAhead> ahead{};
+  std::size_t count = 0;
+  const Item* first = memory_.blocks().find(address)->parts.data();
+  const bool scanning =
+      rest.data() == first || takes_memory(scheduler_.state(rest.data()[-1].part));
+  if (scanning && !is_readable(scheduler_.state(part))) {
+    for (const Item& item : rest.subspan(1)) ahead.at(count++) = item.part;
+  }
+  scheduler_.lock(part);
+  scheduler_.faulted(part, std::span(ahead).first(count));
+  await(lock, address, 1, write);
+  for (const Item& item : memory_.blocks().overlapping(address, 1)) scheduler_.unlock(item.part);
+  return true;
+}
+
+void Runtime::lock(const void* address, std::size_t size, bool write) {
+  if (!owns(address)) return;
+  Lock lock = enter();
+  acquire(lock, address, size, write);
+}
+
+void Runtime::unlock(const void* address, std::size_t size) {
+  if (!owns(address)) return;
+  const Lock lock = enter();
+  for (const Item& item : memory_.blocks().overlapping(address, size)) scheduler_.unlock(item.part);
+  settle();
+}
+
+Bytes Runtime::lock_limit() {
+  const Lock lock = enter();
+  const Bytes part = memory_.geometry().part;
+  return std::max(part, part * (allowance_.capacity() / 8 / part));
+}
+
+std::optional<std::string> Runtime::pin(const void* address, std::size_t size) {
+  if (!owns(address)) return std::nullopt;
+  Lock lock = enter();
+  Bytes more;
+  for (const Item& item : memory_.blocks().overlapping(address, size)) {
+    if (!scheduler_.is_locked(item.part)) more += item.size;
+  }
+  allowance_.renew();
+  if (std::optional<std::string> message = allowance_.shortfall(more)) return message;
+  acquire(lock, address, size, true);
+  for (const Item& item : memory_.blocks().overlapping(address, size)) scheduler_.pin(item.part);
+  return std::nullopt;
+}
+
+void Runtime::acquire(Lock& lock, const void* address, std::size_t size, bool write) {
+  for (const Item& item : memory_.blocks().overlapping(address, size)) scheduler_.lock(item.part);
+  await(lock, address, size, write);
+}
+
+// The parts are looked up afresh after each wait, in case another thread has freed them.
+void Runtime::await(Lock& lock, const void* address, std::size_t size, bool write) {
+  settle();
+  wait(lock, [&] {
+    return std::ranges::all_of(
+        memory_.blocks().overlapping(address, size), [this](const Item& item) {
+          return is_readable(scheduler_.state(item.part)) || !scheduler_.is_locked(item.part);
+        });
+  });
+  for (const Item& item : memory_.blocks().overlapping(address, size)) {
+    if (write && scheduler_.is_locked(item.part)) scheduler_.modify(item.part);
+  }
+}
+
+}  // namespace tierline

@@ -1,0 +1,143 @@
+// Turns the job's events and the policy's advice into commands for a mover, keeping the parts in
+// memory within its capacity. It never waits, and knows no thread, address or file, so the same
+// code runs on a virtual clock. Not thread-safe.
+//
+// Work is served in this order: locks, for which a thread waits; the operands of running
+// operators; prefetches. Writes ahead of need go on beside them.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tierline/offload/link_meter.h"
+#include "tierline/offload/mover.h"
+#include "tierline/offload/part_table.h"
+#include "tierline/policy/policy.h"
+#include "tierline/profiler/profiler.h"
+
+namespace tierline {
+
+struct Activity {
+  Bytes evicted;
+  Bytes prefetched;
+  Duration stalled{};
+  std::int64_t faults = 0;
+  std::int64_t write_faults = 0;
+};
+
+class Scheduler {
+ public:
+  Scheduler(Mover& mover, PolicyKind policy, Bytes history);
+
+  void set_policy(PolicyKind policy);
+
+  // The job's clock, for events: it stands still while a thread waits.
+  [[nodiscard]] Duration job_time();
+
+  // Allocated parts start in `state`: empty, dirty, or stored in `tier`.
+  void observe(const Event& event, PartState state = PartState::kEmpty, TierId tier = {});
+
+  // A locked part is brought in before anything else, and stays. Locks nest.
+  void lock(PartId id);
+  void unlock(PartId id);
+  // Makes one of the part's locks last until it is freed.
+  void pin(PartId id);
+  // For a readable part that is about to be written.
+  void modify(PartId id);
+  // Notes a fault, and the parts that a scan would reach next.
+  void faulted(PartId id, std::span<const PartId> ahead);
+  // Brackets a thread's wait for locked parts.
+  void begin_wait();
+  void end_wait();
+
+  // Gives the part a copy unless it is locked, and then evicts it if `expel`.
+  void flush(PartId id, bool expel);
+  // While draining, only locks and flushes are served.
+  void set_draining(bool draining) { draining_ = draining; }
+  // In a forked child, where the other threads are gone. Nothing may be in flight.
+  void forget_threads();
+  // There too: the frames of a clean part were left behind in the parent.
+  void lost(PartId id) { parts_.apply(id, Trigger::kEvict); }
+
+  // The end of a transfer. Only a write can be `refused`, for lack of space.
+  void transferred(PartId id, bool refused = false);
+
+  // Starts whatever can be started. Call after any of the above, and when the capacity changes.
+  void pump();
+
+  [[nodiscard]] PartState state(PartId id) const { return parts_[id].state; }
+  [[nodiscard]] bool is_locked(PartId id) const { return parts_[id].locks > 0; }
+  [[nodiscard]] bool idle() const { return reads_ + writes_ == 0; }
+  // Memory has run short at least once.
+  [[nodiscard]] bool pressed() const { return pressed_; }
+  [[nodiscard]] const PartTable& parts() const { return parts_; }
+  [[nodiscard]] const Profiler& profiler() const { return profiler_; }
+  [[nodiscard]] const Activity& activity() const { return activity_; }
+
+ private:
+  using Part = PartTable::Part;
+  // How far down the policy's victims a need may reach.
+  enum class Reach : std::uint8_t { kPlanned, kIdle, kUnused, kAll };
+  struct Scope {
+    std::vector<PartId> held;
+    Bytes size;
+  };
+
+  void touch(Part& part);
+  void hold(ScopeId scope, PartId id);
+  void release(ScopeId scope);
+  void free(PartId id);
+  void dispose(PartId id);
+
+  bool serve(std::deque<PartId>& queue, Reach reach, int most_reads);
+  void bring(PartId id);
+  void prefetch();
+  void write_ahead();
+  void do_flushes();
+  // Evicts until `need` fits, and starts the writes that `backlog` more will take. True if it fits.
+  bool make_room(Bytes need, Bytes backlog, Reach reach);
+  // False if even the writes that are under way or due will not be enough.
+  bool reclaim(Bytes need, Bytes backlog, Reach reach);
+  [[nodiscard]] bool can_go(PartId id, Reach reach) const;
+  void advise();
+  void start_write(PartId id);
+  void evict(PartId id);
+  Bytes room() { return mover_.capacity() - parts_.used(); }
+
+  Mover& mover_;
+  Profiler profiler_;
+  std::unique_ptr<Policy> policy_;
+  PartTable parts_;
+  LinkMeter link_;
+  Activity activity_;
+
+  std::vector<Scope> scopes_;
+  std::deque<PartId> locked_;  // Each queue may hold parts that no longer need it.
+  std::deque<PartId> wanted_;
+  std::deque<PartId> ahead_;
+  std::deque<PartId> flushes_;
+  int reads_ = 0;
+  int writes_ = 0;
+  int waiters_ = 0;
+  Duration waiting_since_{};
+  bool pressed_ = false;
+  bool draining_ = false;
+  std::uint64_t touches_ = 0;
+  std::uint64_t touches_at_call_ = 0;
+
+  Advice advice_;
+  std::vector<PartView> views_;
+  struct {
+    Duration time{};
+    std::uint64_t touches = 0;
+    Bytes live;
+    Bytes touched_since;
+    bool outdated = true;
+  } advised_;
+};
+
+}  // namespace tierline

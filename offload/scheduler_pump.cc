@@ -1,0 +1,199 @@
+// The scheduler's decisions: which transfer or eviction happens next.
+#include <algorithm>
+
+#include "tierline/offload/scheduler.h"
+
+namespace tierline {
+namespace {
+
+// Advice is renewed after this much time, or once this share of the capacity has been touched. Its
+// cost grows with the number of parts, and so the cost per operator stays flat.
+constexpr Duration kAdviceLife = std::chrono::milliseconds(20);
+constexpr std::int64_t kAdvicePerCapacity = 16;
+// Reads for a waiting thread may go beyond the links' depth by this many.
+constexpr int kUrgentReads = 2;
+
+}  // namespace
+
+void Scheduler::pump() {
+  if (pressed_ && !draining_ && advised_.outdated &&
+      (advised_.touched_since * kAdvicePerCapacity >= mover_.capacity() ||
+       mover_.now() - advised_.time >= kAdviceLife)) {
+    advise();
+  }
+  do_flushes();
+  const int depth = mover_.depth();
+  const bool unblocked =
+      make_room({}, {}, Reach::kAll) && serve(locked_, Reach::kAll, depth + kUrgentReads);
+  if (draining_) return;
+  if (unblocked && serve(wanted_, Reach::kUnused, depth + 1) &&
+      serve(ahead_, Reach::kIdle, depth)) {
+    prefetch();
+  }
+  write_ahead();
+}
+
+// True if nothing in the queue is left waiting for memory or for a link.
+bool Scheduler::serve(std::deque<PartId>& queue, Reach reach, int most_reads) {
+  for (auto at = queue.begin(); at != queue.end();) {
+    const Part& part = parts_[*at];
+    if (takes_memory(part.state)) {
+      at = queue.erase(at);
+    } else if (part.state == PartState::kStored && reads_ >= most_reads) {
+      ++at;
+    } else {
+      const Bytes backlog = part.size * std::distance(at + 1, queue.end());
+      if (!make_room(part.size, backlog, reach)) return false;
+      bring(*at);
+    }
+  }
+  return queue.empty();
+}
+
+void Scheduler::bring(PartId id) {
+  Part& part = parts_[id];
+  // Advice from before this moment must not name it as a victim.
+  part.touched = ++touches_;
+  advised_.outdated = true;
+  if (part.state == PartState::kEmpty) {
+    mover_.back(id);
+    parts_.apply(id, Trigger::kBack);
+    return;
+  }
+  if (part.holds + part.locks == 0) part.last_use = job_time();
+  mover_.start_read(id);
+  parts_.apply(id, Trigger::kStartRead);
+  link_.started(mover_.now());
+  ++reads_;
+}
+
+void Scheduler::prefetch() {
+  if (advice_.fetches.empty() || reads_ >= mover_.depth()) return;
+  Bytes available = room();
+  for (std::size_t at = 0; at < advice_.planned; ++at) {
+    const PartId id = advice_.victims[at];
+    if (can_go(id, Reach::kPlanned) && parts_[id].state == PartState::kClean) {
+      available += parts_[id].size;
+    }
+  }
+  const Bytes grown = parts_.live() - advised_.live;
+  for (const Advice::Fetch& fetch : advice_.fetches) {
+    const Part& part = parts_[fetch.part];
+    if (part.state != PartState::kStored || part.touched > advised_.touches) continue;
+    available -= part.size;
+    if (reads_ >= mover_.depth() || available < std::max(fetch.reserve - grown, Bytes())) return;
+    reclaim(part.size, {}, Reach::kPlanned);
+    if (room() < part.size) return;
+    activity_.prefetched += part.size;
+    bring(fetch.part);
+  }
+}
+
+void Scheduler::write_ahead() {
+  for (std::size_t at = 0; at < advice_.planned && writes_ < mover_.depth(); ++at) {
+    const PartId id = advice_.victims[at];
+    if (can_go(id, Reach::kPlanned) && parts_[id].state == PartState::kDirty) start_write(id);
+  }
+}
+
+void Scheduler::do_flushes() {
+  for (auto at = flushes_.begin(); at != flushes_.end();) {
+    Part& part = parts_[*at];
+    const bool pending = part.flush && !part.freed && part.locks == 0;
+    if (pending && part.state == PartState::kDirty) {
+      if (writes_ > mover_.depth()) return;
+      start_write(*at);
+    }
+    if (pending && is_in_flight(part.state)) {
+      ++at;
+      continue;
+    }
+    if (pending && part.expel && part.state == PartState::kClean) evict(*at);
+    part.flush = part.expel = false;
+    at = flushes_.erase(at);
+  }
+}
+
+bool Scheduler::make_room(Bytes need, Bytes backlog, Reach reach) {
+  if (room() >= need) return true;
+  pressed_ = true;
+  if (!reclaim(need, backlog, std::min(reach, Reach::kIdle))) {
+    if (advised_.outdated) advise();
+    reclaim(need, backlog, reach);
+  }
+  return room() >= need;
+}
+
+bool Scheduler::reclaim(Bytes need, Bytes backlog, Reach reach) {
+  const std::size_t end = reach == Reach::kPlanned  ? advice_.planned
+                          : reach == Reach::kIdle   ? advice_.idle
+                          : reach == Reach::kUnused ? advice_.unused
+                                                    : advice_.victims.size();
+  Bytes missing = need - room();
+  Bytes coming;  // Memory that writes will set free.
+  for (std::size_t at = 0; at < end && missing > Bytes(); ++at) {
+    // Waiting for a write beats evicting what is needed soon.
+    if (at >= advice_.idle && coming >= missing + (at < advice_.unused ? backlog : Bytes())) break;
+    const PartId id = advice_.victims[at];
+    if (!can_go(id, reach)) continue;
+    const Part& part = parts_[id];
+    if (part.state == PartState::kClean) {
+      if (at >= advice_.idle && coming >= missing) break;
+      missing -= part.size;
+      evict(id);
+    } else if (part.state != PartState::kDirty) {
+      coming += part.size;
+    } else if (coming < missing + backlog) {
+      if (writes_ <= mover_.depth()) start_write(id);
+      coming += part.size;
+    }
+  }
+  return coming >= missing;
+}
+
+bool Scheduler::can_go(PartId id, Reach reach) const {
+  const Part& part = parts_[id];
+  return takes_memory(part.state) && part.touched <= advised_.touches && part.locks == 0 &&
+         (part.holds == 0 || reach == Reach::kAll);
+}
+
+void Scheduler::advise() {
+  const Duration now = job_time();
+  views_.clear();
+  parts_.for_each([&](PartId id, const Part& part) {
+    if (part.freed) return;
+    // A thread may still be working through a part that it has just faulted on.
+    const bool streaming =
+        part.faulted && part.touched > touches_at_call_ &&
+        part.size * static_cast<std::int64_t>(touches_ - part.touched) < parts_.used();
+    views_.push_back({.id = id,
+                      .size = part.size,
+                      .idle = now - part.last_use + Duration(touches_ - part.touched),
+                      .resident = takes_memory(part.state),
+                      .dirty = is_writable(part.state),
+                      .stored = part.state == PartState::kStored,
+                      .in_use = part.holds > 0 || streaming,
+                      .fixed = part.locks > 0});
+  });
+  advice_ = policy_->advise({.parts = views_,
+                             .capacity = mover_.capacity(),
+                             .used = parts_.used(),
+                             .evicted = activity_.evicted,
+                             .link_speed = link_.speed()});
+  advised_ = {.time = mover_.now(), .touches = touches_, .live = parts_.live(), .outdated = false};
+}
+
+void Scheduler::start_write(PartId id) {
+  parts_[id].tier = mover_.start_write(id);
+  parts_.apply(id, Trigger::kStartWrite);
+  link_.started(mover_.now());
+  ++writes_;
+}
+
+void Scheduler::evict(PartId id) {
+  mover_.evict(id);
+  parts_.apply(id, Trigger::kEvict);
+  activity_.evicted += parts_[id].size;
+}
+
+}  // namespace tierline

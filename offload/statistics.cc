@@ -1,0 +1,114 @@
+#include "tierline/offload/statistics.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <boost/json.hpp>
+
+namespace tierline {
+namespace {
+
+constexpr int kVersion = 1;
+
+Bytes total(const Statistics& statistics, Bytes TierFigures::* figure) {
+  Bytes sum;
+  for (const TierFigures& tier : statistics.tiers) sum += tier.*figure;
+  return sum;
+}
+
+Bytes written_per_day(const Statistics& statistics) {
+  const double days = seconds(statistics.elapsed) / seconds(std::chrono::days(1));
+  const auto written = static_cast<double>(total(statistics, &TierFigures::written).count());
+  return Bytes(days > 0 ? static_cast<std::int64_t>(written / days) : 0);
+}
+
+boost::json::object by_class(const Statistics& statistics, const Holdings& holdings) {
+  boost::json::object classes;
+  for (std::size_t lifetime = 0; lifetime < kLifetimeNames.size(); ++lifetime) {
+    boost::json::object tiers;
+    for (std::size_t tier = 0; tier < statistics.tier_names.size(); ++tier) {
+      boost::json::value& bytes = tiers.emplace(statistics.tier_names[tier], 0).first->value();
+      if (tier < holdings.size()) bytes.as_int64() += holdings[tier][lifetime].count();
+    }
+    classes[kLifetimeNames[lifetime]] = std::move(tiers);
+  }
+  return classes;
+}
+
+boost::json::array by_tier(const Statistics& statistics) {
+  boost::json::array tiers;
+  for (std::size_t at = 0; at < statistics.tier_names.size(); ++at) {
+    const TierFigures tier = at < statistics.tiers.size() ? statistics.tiers[at] : TierFigures();
+    tiers.push_back(boost::json::object{{"name", statistics.tier_names[at]},
+                                        {"bytes", tier.held.count()},
+                                        {"peak_bytes", tier.peak.count()},
+                                        {"read_bytes", tier.read.count()},
+                                        {"written_bytes", tier.written.count()}});
+  }
+  return tiers;
+}
+
+}  // namespace
+
+std::string to_json(const Statistics& statistics) {
+  return boost::json::serialize(boost::json::object{
+      {"version", kVersion},
+      {"budget_bytes", statistics.budget.count()},
+      {"resident_bytes", statistics.resident.now.count()},
+      {"peak_bytes", statistics.resident.peak.count()},
+      {"other_bytes", statistics.other.now.count()},
+      {"peak_other_bytes", statistics.other.peak.count()},
+      {"tensor_bytes", statistics.tensors.now.count()},
+      {"peak_tensor_bytes", statistics.tensors.peak.count()},
+      {"classes", by_class(statistics, statistics.classes)},
+      {"classes_at_peak", by_class(statistics, statistics.classes_at_peak)},
+      {"tiers", by_tier(statistics)},
+      {"read_bytes", total(statistics, &TierFigures::read).count()},
+      {"written_bytes", total(statistics, &TierFigures::written).count()},
+      {"evicted_bytes", statistics.activity.evicted.count()},
+      {"prefetched_bytes", statistics.activity.prefetched.count()},
+      {"zeroed_bytes", statistics.zeroed.count()},
+      {"written_bytes_per_day", written_per_day(statistics).count()},
+      {"elapsed_seconds", seconds(statistics.elapsed)},
+      {"stall_seconds", seconds(statistics.activity.stalled)},
+      {"mover_cpu_seconds", seconds(statistics.mover_cpu)},
+      {"faults", statistics.activity.faults},
+      {"write_faults", statistics.activity.write_faults},
+      {"steps", statistics.steps},
+      {"step_seconds", seconds(statistics.step_time)},
+      {"operators", statistics.operators},
+      {"planned_operators", statistics.planned_operators},
+  });
+}
+
+std::vector<std::string> summarise(const Statistics& statistics) {
+  std::vector<std::string> lines{fmt::format(
+      "peak {} of a {} budget{}, for {} of tensors", statistics.resident.peak.str(),
+      statistics.budget.str(), statistics.resident.peak > statistics.budget ? " (exceeded)" : "",
+      statistics.tensors.peak.str())};
+  const Holdings& holdings = statistics.classes_at_peak;
+  for (std::size_t lifetime = 0; lifetime < kLifetimeNames.size(); ++lifetime) {
+    std::vector<std::string> places;
+    for (std::size_t tier = 0; tier < holdings.size(); ++tier) {
+      const Bytes bytes = holdings[tier][lifetime];
+      if (bytes == Bytes()) continue;
+      places.push_back(fmt::format("{} in {}", bytes.str(), statistics.tier_names[tier]));
+    }
+    if (places.empty()) continue;
+    lines.push_back(fmt::format("  {:<16} {}", kLifetimeNames[lifetime], fmt::join(places, ", ")));
+  }
+  const Bytes written = total(statistics, &TierFigures::written);
+  if (written + statistics.activity.evicted == Bytes()) {
+    lines.emplace_back("everything fitted, so nothing was written to disk");
+    return lines;
+  }
+  lines.push_back(fmt::format("stalled {:.1f} s of {:.1f} s, in {} steps",
+                              seconds(statistics.activity.stalled), seconds(statistics.elapsed),
+                              statistics.steps));
+  lines.push_back(fmt::format("read {} and wrote {}; at this rate, {} of disk writes per day",
+                              total(statistics, &TierFigures::read).str(), written.str(),
+                              written_per_day(statistics).str()));
+  return lines;
+}
+
+}  // namespace tierline

@@ -1,0 +1,46 @@
+// The figures of docs/statistics.md, and their two renderings.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tierline/offload/part_table.h"
+#include "tierline/offload/scheduler.h"
+
+namespace tierline {
+
+struct Statistics {
+  struct Level {
+    Bytes now;
+    Bytes peak;
+    void set(Bytes value) {
+      now = value;
+      peak = std::max(peak, value);
+    }
+  };
+
+  Bytes budget;
+  Level resident;
+  Level other;
+  Level tensors;
+  std::vector<std::string> tier_names;  // DRAM first, like the next three.
+  std::vector<TierFigures> tiers;
+  Holdings classes;
+  Holdings classes_at_peak;
+  Activity activity;
+  Bytes zeroed;
+  Duration elapsed{};
+  Duration mover_cpu{};
+  Duration step_time{};
+  std::int64_t steps = 0;
+  std::int64_t operators = 0;
+  std::int64_t planned_operators = 0;
+};
+
+std::string to_json(const Statistics& statistics);
+
+// The closing summary, a few lines.
+std::vector<std::string> summarise(const Statistics& statistics);
+
+}  // namespace tierline
