@@ -1,0 +1,66 @@
+// The plugin's entry points, for Python and for C++.
+#include <exception>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "plugin.h"
+#include "torch.h"
+
+extern "C" [[gnu::visibility("default")]] const char* tierline_torch_attach() noexcept {
+  static std::once_flag once;
+  thread_local std::string message;
+  try {
+    std::call_once(once, [] {
+      tierline::plugin::install_allocator();
+      tierline::plugin::adopt_file_mappings();
+    });
+    if (tierline_wants_operators()) tierline::plugin::watch_operators();
+    return nullptr;
+  } catch (const std::exception& error) {
+    message = std::string("cannot attach to this build of torch: ") + error.what();
+    return message.c_str();
+  }
+}
+
+namespace tierline {
+namespace {
+
+void check(const char* message) {
+  if (message != nullptr) throw Error(message);
+}
+
+void require_enabled() {
+  if (tierline_stats() == nullptr) throw Error("call tierline::enable first.");
+}
+
+}  // namespace
+
+void enable(const Settings& settings) {
+  const std::string ram = settings.ram ? std::to_string(settings.ram->count()) + "B" : "";
+  std::vector<TierlineSetting> given;
+  const auto add = [&](const char* name, const std::string& value) {
+    if (!value.empty()) given.push_back({name, value.c_str()});
+  };
+  add("ram", ram);
+  for (const std::string& folder : settings.spill) add("spill", folder);
+  add("policy", settings.policy);
+  add("trace", settings.trace);
+  add("stats", settings.stats);
+  if (settings.quiet) given.push_back({"quiet", "1"});
+  check(tierline_start(given.data(), given.size()));
+  check(tierline_torch_attach());
+  check(tierline_check_budget());
+}
+
+std::string stats() {
+  require_enabled();
+  return tierline_stats();
+}
+
+void pin(const at::TensorBase& tensor) {
+  require_enabled();
+  check(tierline_pin(tensor.storage().data(), tensor.storage().nbytes()));
+}
+
+}  // namespace tierline

@@ -1,0 +1,214 @@
+// Announces operators to the runtime, through a boxed kernel at BackendSelect. That key is below
+// autograd and autocast, so it sees what really runs, and it is active on every thread.
+//
+// An announcement is only a hint. Whatever is left out or wrong here is put right by a fault.
+#include <ATen/core/Tensor.h>
+#include <c10/core/GradMode.h>
+#include <c10/util/SmallVector.h>
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "plugin.h"
+
+// From torch/csrc/autograd/graph_task.h, which would double the time to build the plugin.
+namespace torch::autograd {
+TORCH_API int get_current_graph_task_id();
+}
+
+namespace tierline::plugin {
+namespace {
+
+constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
+
+thread_local TierlineScope* running_scope = nullptr;
+
+class Scope {
+ public:
+  Scope() { running_scope = &scope_; }
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope() {
+    running_scope = nullptr;
+    if (scope_.id != 0) tierline_end_operator(&scope_);
+  }
+
+  TierlineScope* get() { return &scope_; }
+
+ private:
+  TierlineScope scope_{};
+};
+
+class Announcer final : public c10::OperatorKernel {
+ public:
+  explicit Announcer(c10::OperatorName name) : name_(std::move(name)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) {
+    const bool cpu = keys.has_backend(c10::BackendComponent::CPUBit);
+    // The Python dispatcher is above every key, and is asked again at each redispatch.
+    keys = keys & (c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey) |
+                   c10::DispatchKeySet(c10::DispatchKey::PythonDispatcher));
+    if (running_scope != nullptr || !cpu) return op.redispatchBoxed(keys, stack);
+    std::call_once(described_, [&] {
+      id_ = tierline_operator_id(c10::toString(name_).c_str());
+      splittable_ = is_splittable(op.schema());
+    });
+    if (!splittable_) return announce(op, keys, *stack);
+    call_in_groups(op.schema(), *stack,
+                   [&](torch::jit::Stack& group) { announce(op, keys, group); });
+  }
+
+ private:
+  void announce(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                torch::jit::Stack& stack) const {
+    c10::SmallVector<TierlineOperand, 8> operands;
+    const auto add = [&](const c10::IValue& value) {
+      if (!value.isTensor()) return;
+      const TierlineOperand operand = operand_of(value.toTensor());
+      if (operand.size > 0) operands.push_back(operand);
+    };
+    for (const c10::IValue& value : torch::jit::last(stack, op.schema().arguments().size())) {
+      add(value);
+      if (value.isTensorList() || value.isOptionalTensorList()) {
+        std::ranges::for_each(value.toListRef(), add);
+      }
+    }
+    Scope scope;
+    if (!operands.empty()) {
+      tierline_begin_operator(scope.get(), id_, current_phase(), operands.data(), operands.size());
+    }
+    op.redispatchBoxed(keys, &stack);
+  }
+
+  c10::OperatorName name_;
+  std::once_flag described_;
+  std::uint32_t id_ = 0;
+  bool splittable_ = false;
+};
+
+bool mentions_tensor(const c10::TypePtr& type) {
+  return type->kind() == c10::TypeKind::TensorType ||
+         std::ranges::any_of(type->containedTypes(), mentions_tensor);
+}
+
+// Whether the operator reads or writes the elements of its operands itself. One that may return a
+// view, such as `contiguous`, copies through another operator when it has to.
+bool touches_elements(const c10::OperatorHandle& op) {
+  const c10::FunctionSchema& schema = op.schema();
+  const auto is_tensor = [](const c10::Argument& each) { return mentions_tensor(each.type()); };
+  const auto is_view = [](const c10::Argument& each) {
+    return each.alias_info() != nullptr && !each.alias_info()->isWrite();
+  };
+  if (std::ranges::none_of(schema.arguments(), is_tensor)) return false;
+  if (std::ranges::any_of(schema.returns(), is_view) || op.hasTag(at::Tag::inplace_view))
+    return false;
+  const std::string_view name = schema.name();
+  if (!name.starts_with("aten::")) return true;
+  const bool shape_only = name.ends_with("_like") || name.starts_with("aten::new_") ||
+                          name == "aten::_unsafe_view" || name.starts_with("aten::resize");
+  return !shape_only && (schema.is_mutable() || std::ranges::any_of(schema.returns(), is_tensor));
+}
+
+// Composites without a kernel of their own are made of operators that are announced.
+bool has_own_kernel(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
+         !op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
+}
+
+// The dispatcher calls this under its own lock, so kernels are registered later.
+class Watcher final : public c10::OpRegistrationListener {
+ public:
+  void onOperatorRegistered(const c10::OperatorHandle& op) override {
+    const std::scoped_lock lock(news_mutex_);
+    news_.push_back(op.operator_name());
+    has_news_ = true;
+  }
+  void onOperatorDeregistered(const c10::OperatorHandle& /*op*/) override {}
+
+  void catch_up() {
+    if (!has_news_.load(std::memory_order_relaxed)) return;
+    const std::unique_lock busy(kernels_mutex_, std::try_to_lock);
+    if (!busy) return;
+    std::vector<c10::OperatorName> names;
+    {
+      const std::scoped_lock lock(news_mutex_);
+      names.swap(news_);
+      has_news_ = false;
+    }
+    for (const c10::OperatorName& name : names) watch(name);
+  }
+
+ private:
+  // Safe while other threads dispatch: they skip this key until its kernel is in place.
+  void watch(const c10::OperatorName& name) {
+    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+    const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
+    if (!op || op->hasKernelForDispatchKey(kKey) || !has_own_kernel(*op) ||
+        !touches_elements(*op)) {
+      return;
+    }
+    kernels_.push_back(dispatcher.registerImpl(
+        name, kKey,
+        c10::KernelFunction::makeFromBoxedKernel(
+            c10::BoxedKernel::makeFromFunctor(std::make_unique<Announcer>(name))),
+        std::nullopt, nullptr, "tierline"));
+  }
+
+  std::atomic<bool> has_news_ = false;
+  std::mutex news_mutex_;
+  std::vector<c10::OperatorName> news_;
+  std::mutex kernels_mutex_;
+  std::vector<c10::RegistrationHandleRAII> kernels_;
+};
+
+}  // namespace
+
+void watch_operators() {
+  static Watcher* const watcher = [] {
+    auto owned = std::make_unique<Watcher>();
+    Watcher* borrowed = owned.get();
+    // Never destroyed: operators run until the very end of the process.
+    [[maybe_unused]] static const auto* const registration = new c10::RegistrationHandleRAII(
+        c10::Dispatcher::singleton().addRegistrationListener(std::move(owned)));
+    return borrowed;
+  }();
+  watcher->catch_up();
+}
+
+TierlineScope* current_scope() { return running_scope; }
+
+TierlinePhase current_phase() {
+  if (torch::autograd::get_current_graph_task_id() >= 0) return kTierlineBackward;
+  return c10::GradMode::is_enabled() ? kTierlineForward : kTierlineNoGrad;
+}
+
+TierlineOperand operand_of(const at::TensorBase& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  // Subclasses and symbolic shapes have no plain memory, and their accessors may call Python.
+  constexpr c10::DispatchKeySet kOpaque(
+      {c10::DispatchKey::Python, c10::DispatchKey::Functionalize, c10::DispatchKey::NestedTensor});
+  if (!impl.key_set().has(c10::DispatchKey::CPU) || impl.key_set().has_any(kOpaque) ||
+      !impl.has_storage() || impl.has_symbolic_sizes_strides()) {
+    return {};
+  }
+  const auto* base = static_cast<const char*>(
+      impl.unsafe_storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get());
+  if (!tierline_movable(base) || impl.numel() == 0) return {};
+
+  std::int64_t last = 0;
+  for (std::size_t dim = 0; dim < impl.sizes().size(); ++dim) {
+    last += (impl.sizes()[dim] - 1) * impl.strides()[dim];
+  }
+  return {.address = base + (static_cast<std::size_t>(impl.storage_offset()) * impl.itemsize()),
+          .size = static_cast<std::size_t>(last + 1) * impl.itemsize(),
+          .trainable = tensor.requires_grad() && !tensor.is_view() && tensor.is_leaf()};
+}
+
+}  // namespace tierline::plugin

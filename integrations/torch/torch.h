@@ -1,0 +1,40 @@
+// Tierline for a C++ libtorch program: find_package(Tierline), and link Tierline::torch.
+//
+//   tierline::enable({.ram = tierline::Bytes::parse("2G")});
+//
+// Any thread may call. Failures throw tierline::Error.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tierline/allocator/units.h"
+
+namespace at {
+class TensorBase;
+}
+
+namespace tierline {
+
+// The options of `tierline run`. One that is left out comes from its TIERLINE_* variable, or else
+// has its default.
+struct Settings {
+  std::optional<Bytes> ram{};
+  std::vector<std::string> spill{};  // Each is DIR or DIR:SIZE.
+  std::string policy{};
+  std::string trace{};
+  std::string stats{};
+  bool quiet = false;
+};
+
+// Call before the model is built: tensors that exist already stay where they are.
+void enable(const Settings& settings = {});
+
+// The figures so far, as JSON.
+std::string stats();
+
+// The tensor's storage stays in memory, at the same physical pages, until it is freed.
+void pin(const at::TensorBase& tensor);
+
+}  // namespace tierline
