@@ -29,7 +29,8 @@
   X(sendmsg) X(sendmmsg)                                                                       \
   /* stdio_calls.cc */                                                                         \
   X(fread) X(fread_unlocked) X(__fread_chk) X(__fread_unlocked_chk) X(fwrite)                  \
-  X(fwrite_unlocked) X(fputs) X(fputs_unlocked) X(puts)                                        \
+  X(fwrite_unlocked) X(fputs) X(fputs_unlocked) X(puts) X(printf) X(fprintf) X(vprintf)        \
+  X(vfprintf) X(__printf_chk) X(__fprintf_chk) X(__vprintf_chk) X(__vfprintf_chk)              \
   /* path_calls.cc */                                                                          \
   X(open) X(open64) X(__open_2) X(__open64_2) X(openat) X(openat64) X(fopen) X(fopen64)        \
   X(opendir) X(stat) X(stat64) X(lstat) X(lstat64) X(fstatat) X(fstatat64) X(statx) X(access)  \
@@ -61,24 +62,27 @@ void* tierline_preload_next(const char* name) noexcept;
 #pragma GCC visibility pop
 
 // Makes an instance of the template `wrapper` the wrapper of `name`.
-#define TIERLINE_WRAP(name, wrapper, ...)       \
-  extern "C" void* const tierline_libc_##name = \
+#define TIERLINE_WRAP(name, wrapper, ...)                                      \
+  extern "C" [[gnu::visibility("default")]] void* const tierline_libc_##name = \
       reinterpret_cast<void*>(&wrapper<Call::name __VA_OPT__(, ) __VA_ARGS__>)
 
 // For a call that depends on its caller's address or stack: the wrapper jumps to the function that
 // `tierline_choose_<name>` returns. That is a C function, which takes the call's arguments.
-#define TIERLINE_WRAP_BY_CHOICE(name)                                   \
-  TIERLINE_JUMP_TO_CHOICE(tierline_jump_##name, tierline_choose_##name) \
-  extern "C" [[gnu::visibility("hidden")]] void tierline_jump_##name(); \
-  extern "C" void* const tierline_libc_##name = reinterpret_cast<void*>(&tierline_jump_##name)
+#define TIERLINE_WRAP_BY_CHOICE(name)                                          \
+  TIERLINE_JUMP_TO_CHOICE(tierline_jump_##name, tierline_choose_##name)        \
+  extern "C" [[gnu::visibility("hidden")]] void tierline_jump_##name();        \
+  extern "C" [[gnu::visibility("default")]] void* const tierline_libc_##name = \
+      reinterpret_cast<void*>(&tierline_jump_##name)
 
 namespace tierline::libc {
 
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 enum class Call : std::uint8_t {
 #define TIERLINE_ENUMERATE(name) name,
   TIERLINE_CALLS(TIERLINE_ENUMERATE)
 #undef TIERLINE_ENUMERATE
 };
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 std::optional<Call> find_call(std::string_view name);
 

@@ -95,6 +95,8 @@ void interpose() {
   interposing = true;
 }
 
+bool is_interposing() { return interposing; }
+
 void cover_new_objects() {
   if (!interposing) return;
   const int error = errno;

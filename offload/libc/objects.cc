@@ -19,7 +19,7 @@ namespace {
 
 template <typename T>
 T* at(std::uintptr_t address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<T*>(address);
 }
 
 // glibc leaves the lock of dl_iterate_phdr held in the child of a fork, so none may overlap a

@@ -16,6 +16,9 @@ namespace {
 // fails as the longer one would have.
 constexpr Bytes kBeyondAnyDatagram = MiB(8);
 
+// Parts grow with the budget, as the lock limit does.
+constexpr std::size_t kMostPartsInPiece = 16;
+
 enum class Channel : std::uint8_t { kFile, kStream, kDatagrams };
 
 Channel channel_of(int descriptor) {
@@ -75,11 +78,11 @@ void Pieces::cut(std::size_t limit) {
     const std::size_t wanted = buffer.iov_len - end_.offset;
     std::size_t size = wanted;
     if (wanted > 0 && tierline_owns(begin)) {
-      // However short a buffer is, it holds a whole frame. Writes of up to a page stay together
+      // However short a buffer is, it holds a whole part. Writes of up to a page stay together
       // all the same, because pipes keep those atomic.
       if (last_locked != nullptr && frame_of(begin) != frame_of(last_locked) &&
           size_ + wanted > kPage.size()) {
-        locked += kHugePage.size();
+        locked += std::max(kHugePage.size(), limit / kMostPartsInPiece);
       }
       const std::size_t left = limit - std::min(locked, limit);
       if (left == 0) return;
