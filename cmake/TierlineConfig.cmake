@@ -42,7 +42,8 @@ set_target_properties(Tierline::runtime PROPERTIES
 file(GLOB Tierline_PLUGIN_SOURCES "${Tierline_PREFIX}/share/torch/*.cc")
 add_library(tierline_torch SHARED EXCLUDE_FROM_ALL ${Tierline_PLUGIN_SOURCES})
 add_library(Tierline::torch ALIAS tierline_torch)
-set_target_properties(tierline_torch PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_target_properties(tierline_torch PROPERTIES
+  CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON)
 # Whatever your build type: NDEBUG changes libtorch's class layouts, and every operator passes here.
 target_compile_options(tierline_torch PRIVATE -O2 -DNDEBUG)
 target_include_directories(tierline_torch SYSTEM PUBLIC

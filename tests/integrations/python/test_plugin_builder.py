@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.integrations.commands import (
@@ -45,9 +46,9 @@ def links(tmp_path):
     return (tmp_path / "calls").read_text().count("-shared")
 
 
-def start_builder(variables):
+def start_builder(variables, *wrapper):
     return subprocess.Popen(
-        BUILD,
+        [*wrapper, *BUILD],
         env=environment(**variables),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -56,11 +57,11 @@ def start_builder(variables):
     )
 
 
-def builder_stuck_in_the_link(tmp_path, variables):
+def builder_stuck_in_the_link(tmp_path, variables, *wrapper):
     for name in ("gate", "reached"):
         (tmp_path / name).unlink(missing_ok=True)
         os.mkfifo(tmp_path / name)
-    builder = start_builder(variables)
+    builder = start_builder(variables, *wrapper)
     (tmp_path / "reached").read_text()
     (tmp_path / "reached").unlink()
     return builder
@@ -101,9 +102,12 @@ def test_a_killed_build_leaves_nothing_that_is_used(tmp_path, variables):
 
 
 def test_the_compiler_runs_outside_the_job(tmp_path, variables):
-    call(TIERLINE, "run", "--", sys.executable, "-c", "import torch", env=variables)
+    builder = builder_stuck_in_the_link(tmp_path, variables, TIERLINE, "run", "--")
+    descendants = [child.name() for child in psutil.Process(builder.pid).children(recursive=True)]
+    (tmp_path / "gate").write_text("")
+    builder.communicate()
+    assert variables["CXX"].name not in descendants
     calls = (tmp_path / "calls").read_text().splitlines()
-    assert calls
     assert all(line.startswith("preload= job= ") for line in calls)
 
 

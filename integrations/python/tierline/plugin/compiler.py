@@ -19,6 +19,17 @@ from tierline.plugin.target import Torch
 # A compiler that reads torch's headers takes about 1 GiB.
 _MOST_JOBS = 4
 
+# Every descendant of a job counts against its budget, so the compiler runs under an orphan. It
+# stays in our process group, where Ctrl-C reaches it.
+_ORPHAN = """
+import os, subprocess, sys, time
+parent = os.getpid()
+if os.fork() == 0:
+    while os.getppid() == parent:
+        time.sleep(0.01)
+    print("\\nstatus", subprocess.call(sys.argv[1:]))
+"""
+
 
 def find() -> list[str]:
     """The command that starts the compiler: $CXX, or the usual one."""
@@ -72,7 +83,6 @@ def build(compiler: list[str], torch: Torch, output: Path) -> None:
 
 
 def _run(command: list[str], scratch: Path) -> None:
-    # The compiler is no part of the job, and must not be held to its budget.
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("TIERLINE_")
     }
@@ -80,26 +90,23 @@ def _run(command: list[str], scratch: Path) -> None:
     if others := [path for path in preloads if path and "libtierline" not in path]:
         environment["LD_PRELOAD"] = ":".join(others)
     environment["TMPDIR"] = str(scratch)
-    try:
-        subprocess.run(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            check=True,
-        )
-    except OSError as error:
-        raise TierlineError(
-            f"cannot start the compiler {command[0]} ({error.strerror}); name another in CXX"
-        ) from None
+    printed = subprocess.run(
+        [sys.executable, "-I", "-S", "-c", _ORPHAN, *command],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        check=False,
+    ).stdout
+    if not printed.endswith("\nstatus 0\n"):
+        raise subprocess.CalledProcessError(1, command, printed)
 
 
 def _explain(failure: subprocess.CalledProcessError, torch: Torch, log: Path) -> TierlineError:
     log.write_text(f"{shlex.join(failure.cmd)}\n{failure.output}", errors="replace")
-    errors = [line.strip() for line in failure.output.splitlines() if "error" in line.lower()]
-    cause = errors[0][:300] if errors else f"the compiler's status was {failure.returncode}"
+    lines = failure.output.splitlines() or ["the compiler was killed"]
+    cause = next((line for line in lines if "error" in line.lower()), lines[-1]).strip()[:300]
     return TierlineError(
         f"the plugin does not build for torch {torch.version} ({cause}); the full output is in "
         f"{log}. It needs GCC 12 or later, 1 GiB of free memory, and a torch that is not newer "
