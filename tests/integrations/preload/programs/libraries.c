@@ -1,0 +1,46 @@
+// The shared libraries that the other programs load. A macro chooses which.
+
+#include "support.h"
+
+#if defined(READER)
+
+static ssize_t (*volatile read_in_table)(int, void*, size_t) = read;
+
+bool reads(int file, char* first, char* second) {
+  return pread(file, first, LARGE, 0) == LARGE && read_in_table(file, second, LARGE) == LARGE;
+}
+
+#elif defined(OPENER)
+
+void* open_library(const char* name) { return dlopen(name, RTLD_LAZY); }
+
+#elif defined(CRASH_REPORTER)
+
+static struct sigaction before;
+
+static void report(int signal, siginfo_t* info, void* context) {
+  write(STDOUT_FILENO, " reported", 9);
+  if (before.sa_flags & SA_SIGINFO) before.sa_sigaction(signal, info, context);
+  sigaction(SIGSEGV, &before, NULL);
+}
+
+__attribute__((constructor)) static void install(void) {
+  sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = report, .sa_flags = SA_SIGINFO}, &before);
+}
+
+#elif defined(GREEDY)
+
+__attribute__((constructor)) static void build_table(void) {
+  CHECK(is_filled(fill(malloc(OVERSIZED), OVERSIZED), OVERSIZED));
+}
+
+#elif defined(CUDART)
+
+int cudaHostRegister(void* bytes, size_t size, unsigned flags) { return flags; }
+
+#elif defined(CUDA_USER)
+
+int cudaHostRegister(void*, size_t, unsigned);
+int enlist(void* bytes, size_t size) { return cudaHostRegister(bytes, size, 77); }
+
+#endif
