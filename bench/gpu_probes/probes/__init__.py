@@ -1,0 +1,1 @@
+"""One module per subject. `support.probe` registers the functions in them."""
