@@ -5,6 +5,7 @@
 
 #include <tierline/torch.h>
 #include <torch/nn/functional/loss.h>
+#include <torch/nn/init.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/nn/modules/linear.h>
@@ -18,7 +19,7 @@ namespace {
 
 constexpr int kLayers = 40;
 constexpr int kWidth = 1024;
-constexpr int kBatch = 256;
+constexpr int kBatch = 64;
 constexpr int kSteps = 4;
 
 void train() {
