@@ -30,7 +30,8 @@ ScopeId Runtime::begin_operator(OperatorId op, Phase phase,
     for (const Item& item : memory_.blocks().overlapping(operand.address, operand.size)) {
       items_.push_back({.part = item.part,
                         .operand = static_cast<std::uint16_t>(at),
-                        .trainable = operand.trainable});
+                        .trainable = operand.trainable,
+                        .written = operand.written});
     }
   }
   if (items_.empty()) return ScopeId::kNone;

@@ -22,6 +22,7 @@ struct Item {
   Bytes size;                 // Of an allocated part.
   std::uint16_t operand = 0;  // Which of an operator's operands the part belongs to.
   bool trainable = false;     // That operand is a leaf that requires a gradient.
+  bool written = false;       // Its schema says so. Good for simulation, but never to be trusted.
 
   bool operator==(const Item&) const = default;
 };

@@ -43,7 +43,9 @@ void TraceWriter::write(const Event& event) {
   for (const Item& item : event.items) {
     put(index(item.part));
     if (event.kind == Event::Kind::kAllocate) put(static_cast<std::uint64_t>(item.size / kPage));
-    if (event.kind == Event::Kind::kBegin) put((item.operand * 2U) + (item.trainable ? 1 : 0));
+    if (event.kind == Event::Kind::kBegin) {
+      put((item.operand * 4U) + (item.written ? 2 : 0) + (item.trainable ? 1 : 0));
+    }
   }
   if (buffer_.size() >= kFlushAt) flush();
 }
@@ -108,8 +110,9 @@ Event TraceReader::read_event(std::uint64_t tag) {
     if (event.kind == Event::Kind::kAllocate) {
       item.size = kPage * static_cast<std::int64_t>(get(kMostId));
     } else if (event.kind == Event::Kind::kBegin) {
-      const std::uint64_t operand = get((std::uint64_t{1} << 17) - 1);
-      item.operand = static_cast<std::uint16_t>(operand / 2);
+      const std::uint64_t operand = get((std::uint64_t{1} << 18) - 1);
+      item.operand = static_cast<std::uint16_t>(operand / 4);
+      item.written = operand / 2 % 2 == 1;
       item.trainable = operand % 2 == 1;
     }
   }

@@ -69,12 +69,17 @@ class Announcer final : public c10::OperatorKernel {
   void announce(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                 torch::jit::Stack& stack) const {
     c10::SmallVector<TierlineOperand, 8> operands;
+    bool written = false;
     const auto add = [&](const c10::IValue& value) {
       if (!value.isTensor()) return;
-      const TierlineOperand operand = operand_of(value.toTensor());
+      TierlineOperand operand = operand_of(value.toTensor());
+      operand.written = written;
       if (operand.size > 0) operands.push_back(operand);
     };
-    for (const c10::IValue& value : torch::jit::last(stack, op.schema().arguments().size())) {
+    const std::vector<c10::Argument>& arguments = op.schema().arguments();
+    for (std::size_t at = 0; at < arguments.size(); ++at) {
+      const c10::IValue& value = torch::jit::peek(stack, at, arguments.size());
+      written = arguments[at].alias_info() != nullptr && arguments[at].alias_info()->isWrite();
       add(value);
       if (value.isTensorList() || value.isOptionalTensorList()) {
         std::ranges::for_each(value.toListRef(), add);
