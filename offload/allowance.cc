@@ -31,6 +31,11 @@ void Allowance::set_budget(Bytes budget, bool asked_for) {
   renew();
 }
 
+void Allowance::set_aside(Bytes bytes) {
+  aside_ = bytes;
+  renew();
+}
+
 Bytes Allowance::capacity() {
   if (memory_.dram().zeroed() - zeroed_at_renewal_ >= kGrowthPerRenewal) renew();
   return capacity_;
@@ -51,7 +56,10 @@ void Allowance::renew() {
   peak_ = std::max(peak_, balance_.resident);
 
   capacity_ = balance_.capacity;
-  if (capacity_ >= least()) starved_since_.reset();
+  if (capacity_ >= least()) {
+    starved_since_.reset();
+    capacity_ = std::max(capacity_ - aside_, least());
+  }
   if (starved_since_ && now - *starved_since_ >= kPatience) capacity_ = least();
   memory_.dram().set_limit(capacity_);
 }

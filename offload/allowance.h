@@ -20,6 +20,9 @@ class Allowance {
   // A budget that nobody asked for is exceeded if need be, and never stops the job.
   void set_budget(Bytes budget, bool asked_for);
 
+  // Keeps this much of the capacity free, as far as the job can do without it.
+  void set_aside(Bytes bytes);
+
   Bytes capacity();
   void renew();
   // A thread is waiting for memory.
@@ -50,6 +53,7 @@ class Allowance {
   bool asked_for_ = false;
   Balance balance_;
   Bytes capacity_;
+  Bytes aside_;
   Bytes zeroed_at_renewal_;
   Bytes evicted_at_renewal_;
   Bytes peak_;

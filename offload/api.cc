@@ -123,6 +123,10 @@ const char* tierline_check_budget() noexcept {
   return or_stop([](Runtime& runtime) { return keep_text(runtime.shortfall()); });
 }
 
+void tierline_prepare_exit() noexcept {
+  or_stop([](Runtime& runtime) { runtime.prepare_exit(); });
+}
+
 const char* tierline_stats() noexcept {
   if (running() == nullptr) return nullptr;
   return or_stop([](Runtime& runtime) { return keep_text(to_json(runtime.statistics())); });

@@ -31,6 +31,10 @@ const char* tierline_create_job() noexcept;
 // Null if the budget leaves room for tensors beside what the process holds now, else a message.
 const char* tierline_check_budget() noexcept;
 
+// For atexit, registered after the libraries whose destructors touch much memory have been loaded.
+// Makes room for them.
+void tierline_prepare_exit() noexcept;
+
 // The figures of docs/statistics.md as JSON, valid until this thread's next call. Null before
 // the runtime has started.
 const char* tierline_stats() noexcept;
@@ -83,6 +87,7 @@ struct TierlineOperand {
   const void* address;
   std::size_t size;
   bool trainable;
+  bool written;
 };
 
 enum TierlinePhase : std::uint8_t { kTierlineForward, kTierlineBackward, kTierlineNoGrad };

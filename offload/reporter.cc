@@ -62,7 +62,7 @@ void Reporter::count(const Block& block, std::int64_t sign, const Holdings& hold
 }
 
 void Reporter::sample(Bytes resident, Bytes frames) {
-  figures_.other.set(resident - frames + mallocs_);
+  if (sampling_) figures_.other.set(resident - frames + mallocs_);
 }
 
 Statistics Reporter::statistics(Duration now) const {

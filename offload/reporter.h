@@ -31,6 +31,8 @@ class Reporter {
   // A block has come (1) or is going (-1).
   void count(const Block& block, std::int64_t sign, const Holdings& holdings);
   void sample(Bytes resident, Bytes frames);
+  // What exit adds is not memory that the job needs beside its tensors.
+  void stop_sampling() { sampling_ = false; }
 
   // The figures that are kept here, with the rest left empty.
   [[nodiscard]] Statistics statistics(Duration now) const;
@@ -44,6 +46,7 @@ class Reporter {
   Duration start_;
   Options options_;
   bool claimed_ = false;
+  bool sampling_ = true;
   bool has_tensors_ = false;
   std::optional<std::string> suffix_;
   std::vector<std::string> operators_;

@@ -13,6 +13,10 @@
 namespace tierline {
 namespace {
 
+// The destructors of a CUDA build of torch read up to 170 MiB of code that had never been mapped,
+// too quickly for eviction to answer.
+constexpr Bytes kExitRoom = MiB(256);
+
 Bytes history_size(Bytes budget) { return std::clamp(budget / 128, MiB(4), MiB(256)); }
 
 }  // namespace
@@ -91,6 +95,19 @@ Statistics Runtime::statistics() {
   figures.operators = profiler.operators();
   figures.planned_operators = profiler.forecast().foreseen();
   return figures;
+}
+
+void Runtime::prepare_exit() {
+  Lock lock = enter();
+  reporter_.stop_sampling();
+  allowance_.renew();
+  if (!allowance_.asked_for() || allowance_.balance().resident + kExitRoom <= allowance_.budget())
+    return;
+  os::unmap_clean_code();
+  allowance_.set_aside(kExitRoom);
+  settle();
+  threads_->progress.wait(lock, [this] { return scheduler_.idle(); });
+  allowance_.renew();
 }
 
 void Runtime::report() {

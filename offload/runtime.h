@@ -41,6 +41,7 @@ class Runtime {
   void configure(const Options& options);
   std::optional<std::string> shortfall();
   Statistics statistics();
+  void prepare_exit();
   // At exit: the summary, the statistics and the rest of the trace.
   void report();
 

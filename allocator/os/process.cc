@@ -8,7 +8,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <boost/algorithm/string/split.hpp>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
@@ -24,10 +23,35 @@ namespace tierline::os {
 namespace {
 
 // The value on the line "<key>   123 kB".
-Bytes field(const std::string& text, std::string_view key) {
+Bytes field(std::string_view text, std::string_view key) {
   const std::size_t at = text.find(key);
   if (at == std::string::npos) return {};
   return KiB(std::strtoll(&text[at + key.size()], nullptr, 10));
+}
+
+struct FileMapping {
+  std::uintptr_t begin;
+  std::size_t size;
+  bool writable;
+  bool library;
+  std::string_view details;  // The rest of the listing, from this mapping's line on.
+};
+
+void for_each_file_mapping(const char* listing, void (*visit)(const FileMapping&)) {
+  const std::string text = read_text(listing);
+  for (std::size_t at = 0, end = 0; (end = text.find('\n', at)) != std::string::npos;
+       at = end + 1) {
+    const std::string_view line(&text[at], end - at);
+    if (line.find('/') == std::string_view::npos) continue;
+    char* rest = nullptr;
+    const std::uintptr_t begin = std::strtoull(&text[at], &rest, 16);
+    const std::size_t size = std::strtoull(rest + 1, &rest, 16) - begin;
+    visit({.begin = begin,
+           .size = size,
+           .writable = rest[2] == 'w',
+           .library = line.ends_with(".so") || line.find(".so.") != std::string_view::npos,
+           .details = std::string_view(text).substr(at)});
+  }
 }
 
 // The first version of the kernel's struct sched_attr, which older glibc does not declare.
@@ -84,19 +108,20 @@ std::vector<pid_t> children(pid_t pid) {
 }
 
 void page_out_mapped_files() {
-  std::vector<std::string> lines;
-  boost::split(lines, read_text("/proc/self/maps"), [](char c) { return c == '\n'; });
-  for (const std::string& line : lines) {
-    const std::size_t path = line.find('/');
-    if (path == std::string::npos || line.find(".so", path) != std::string::npos) continue;
-    char* rest = nullptr;
-    const std::uintptr_t begin = std::strtoull(line.c_str(), &rest, 16);
-    const std::uintptr_t end = std::strtoull(rest + 1, &rest, 16);
-    const bool code = rest[3] == 'x';
+  for_each_file_mapping("/proc/self/maps", [](const FileMapping& mapping) {
     // Unlike MADV_DONTNEED this loses nothing, even if the range was remapped meanwhile.
-    if (!code && end - begin >= MiB(8).size())
-      syscall(SYS_madvise, begin, end - begin, MADV_PAGEOUT);
-  }
+    if (!mapping.library && mapping.size >= MiB(8).size()) {
+      syscall(SYS_madvise, mapping.begin, mapping.size, MADV_PAGEOUT);
+    }
+  });
+}
+
+void unmap_clean_code() {
+  for_each_file_mapping("/proc/self/smaps", [](const FileMapping& mapping) {
+    if (mapping.library && !mapping.writable && field(mapping.details, "\nAnonymous:") == Bytes()) {
+      syscall(SYS_madvise, mapping.begin, mapping.size, MADV_DONTNEED);
+    }
+  });
 }
 
 std::thread start_service_thread(const char* name, std::function<void()> body) {

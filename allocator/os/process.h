@@ -39,6 +39,10 @@ std::vector<pid_t> children(pid_t pid);
 // Asks the kernel to take back the pages of data files that this process has mapped.
 void page_out_mapped_files();
 
+// Takes the unmodified code of libraries out of this process, to be mapped again on use. Only for
+// exit, since no library may be unloaded meanwhile.
+void unmap_clean_code();
+
 // A thread that takes none of the program's signals, and that the scheduler runs promptly when it
 // wakes, since it sleeps nearly always and others wait for it. An exception from it stops the job.
 std::thread start_service_thread(const char* name, std::function<void()> body);

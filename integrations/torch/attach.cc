@@ -1,4 +1,5 @@
 // The plugin's entry points, for Python and for C++.
+#include <cstdlib>
 #include <exception>
 #include <mutex>
 #include <string>
@@ -14,6 +15,7 @@ extern "C" [[gnu::visibility("default")]] const char* tierline_torch_attach() no
     std::call_once(once, [] {
       tierline::plugin::install_allocator();
       tierline::plugin::adopt_file_mappings();
+      std::atexit(tierline_prepare_exit);
     });
     if (tierline_wants_operators()) tierline::plugin::watch_operators();
     return nullptr;
