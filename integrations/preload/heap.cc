@@ -30,10 +30,7 @@ void* block_if_large(size_t size, size_t alignment, void* caller) {
 
 [[gnu::noinline]] void free_block(void* pointer) {
   const int error = errno;
-  libc::without_cancellation([&] {
-    tierline_free(pointer);
-    return true;
-  });
+  libc::without_cancellation([&] { tierline_free(pointer); });
   errno = error;
 }
 

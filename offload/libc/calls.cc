@@ -20,7 +20,7 @@ namespace tierline::libc {
 namespace {
 
 struct Row {
-  std::string_view name;
+  const char* name;
   void* const* wrapper;
 };
 
@@ -60,12 +60,12 @@ void* definition_in_cuda(Call call) {
   if (path.empty()) return nullptr;
   void* library = call_next<void*>(Call::dlopen, path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   return library == nullptr ? nullptr
-                            : call_next<void*>(Call::dlsym, library, name_of(call).data());
+                            : call_next<void*>(Call::dlsym, library, kRows[index(call)].name);
 }
 
 [[gnu::noinline]] void* resolve(Call call) {
   const int error = errno;
-  const char* name = name_of(call).data();
+  const char* name = kRows[index(call)].name;
   void* function = call >= kFirstOfCuda ? definition_in_cuda(call)
                    : is_preloaded(call) ? tierline_preload_next(name)
                                         : first_definition(name);

@@ -7,6 +7,8 @@
 
 #include <pthread.h>
 
+#include <type_traits>
+
 // glibc exports these without declaring them. It runs such handlers on both kinds of exit.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" void _pthread_cleanup_push(_pthread_cleanup_buffer*, void (*)(void*), void*) noexcept;
@@ -31,9 +33,14 @@ template <typename Body>
 auto without_cancellation(Body body) {
   int state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-  const auto result = body();
-  pthread_setcancelstate(state, nullptr);
-  return result;
+  if constexpr (std::is_void_v<decltype(body())>) {
+    body();
+    pthread_setcancelstate(state, nullptr);
+  } else {
+    const auto result = body();
+    pthread_setcancelstate(state, nullptr);
+    return result;
+  }
 }
 
 }  // namespace tierline::libc

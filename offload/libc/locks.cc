@@ -2,14 +2,27 @@
 
 #include <algorithm>
 #include <climits>
+#include <csignal>
 
 #include "tierline/offload/api.h"
+#include "tierline/offload/libc/calls.h"
 
 namespace tierline::libc {
 namespace {
 
 bool is_managed(const iovec& buffer) {
   return buffer.iov_len > 0 && tierline_owns(buffer.iov_base);
+}
+
+// A handler that touched a block would re-enter the runtime, and one that jumped would abandon it.
+template <typename Body>
+void uninterrupted(Body body) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  call_next<int>(Call::pthread_sigmask, SIG_BLOCK, &all, &before);
+  without_cancellation(body);
+  call_next<int>(Call::pthread_sigmask, SIG_SETMASK, &before, nullptr);
 }
 
 }  // namespace
@@ -19,20 +32,25 @@ bool any_managed(const iovec* buffers, std::size_t count) {
   return tierline_owns(buffers) || std::ranges::any_of(Buffers(buffers, count), is_managed);
 }
 
-void lock(Buffers buffers, Access access) {
-  without_cancellation([&] {
-    for (const iovec& buffer : buffers) {
+void BufferLock::acquire(Access access) {
+  if (std::ranges::none_of(buffers_, is_managed)) return;
+  uninterrupted([&] {
+    for (const iovec& buffer : buffers_) {
       if (!is_managed(buffer)) continue;
       tierline_lock(buffer.iov_base, buffer.iov_len, access == Access::kWrite);
     }
-    return true;
+    held_ = true;
   });
 }
 
-void unlock(Buffers buffers) {
-  for (const iovec& buffer : buffers) {
-    if (is_managed(buffer)) tierline_unlock(buffer.iov_base, buffer.iov_len);
-  }
+void BufferLock::release() {
+  if (!held_) return;
+  uninterrupted([&] {
+    for (const iovec& buffer : buffers_) {
+      if (is_managed(buffer)) tierline_unlock(buffer.iov_base, buffer.iov_len);
+    }
+    held_ = false;
+  });
 }
 
 }  // namespace tierline::libc

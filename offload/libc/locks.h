@@ -25,14 +25,32 @@ inline iovec buffer_at(const void* address, std::size_t size) {
 // will refuse.
 bool any_managed(const iovec* buffers, std::size_t count);
 
-// Both preserve errno.
-void lock(Buffers buffers, Access access);
-void unlock(Buffers buffers);
+// Both calls preserve errno, and no signal handler runs in the middle of either.
+class BufferLock {
+ public:
+  explicit BufferLock(Buffers buffers) : buffers_(buffers) {}
 
+  void acquire(Access access);
+  // Does nothing unless the lock is held.
+  void release();
+
+ private:
+  Buffers buffers_;
+  bool held_ = false;
+};
+
+// The list itself must not be in a block that can move.
 template <typename Body>
 auto while_locked(Buffers buffers, Access access, Body body) {
-  lock(buffers, access);
-  return with_cleanup(body, [buffers] { unlock(buffers); });
+  BufferLock lock(buffers);
+  return with_cleanup(
+      [&] {
+        lock.acquire(access);
+        const auto result = body();
+        lock.release();
+        return result;
+      },
+      [&] { lock.release(); });
 }
 
 }  // namespace tierline::libc

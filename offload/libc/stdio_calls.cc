@@ -29,12 +29,25 @@ auto holding_stream(FILE* stream, Locking locking, Body body) {
   return with_cleanup(body, [stream] { funlockfile(stream); });
 }
 
+// Programs go through large arrays an item at a time, and a copy this short is cheaper than a lock.
+constexpr size_t kShort = 1024;
+
+template <Call kCall, Access kAccess>
+size_t through_stack(const void* buffer, size_t size, FILE* stream) {
+  std::array<char, kShort> copy;
+  if (kAccess == Access::kRead) std::memcpy(copy.data(), buffer, size);
+  const auto moved = call_next<size_t>(kCall, copy.data(), size_t{1}, size, stream);
+  if (kAccess == Access::kWrite) std::memcpy(const_cast<void*>(buffer), copy.data(), moved);
+  return moved;
+}
+
 template <Call kCall, Access kAccess, Locking kLocking>
 size_t items(const void* buffer, size_t size, size_t count, FILE* stream) {
   size_t total = 0;
   if (!tierline_owns(buffer) || __builtin_mul_overflow(size, count, &total) || total == 0) {
     return call_next<size_t>(kCall, buffer, size, count, stream);
   }
+  if (total <= kShort) return through_stack<kCall, kAccess>(buffer, total, stream) / size;
   const size_t moved = holding_stream(stream, kLocking, [&] {
     return in_pieces(buffer, total, {kAccess}, [&](void* piece, size_t length, ssize_t) {
       return call_next<ssize_t>(kCall, piece, size_t{1}, length, stream);

@@ -27,6 +27,10 @@ def test_a_cancelled_or_abandoned_read_lets_its_buffer_move_again(programs, rout
     programs.check("files", "abandoned", route=route)
 
 
+def test_a_signal_handler_may_touch_blocks_in_the_middle_of_a_call(programs):
+    programs.check("files", "interrupted")
+
+
 def test_fortified_calls_still_catch_overflows(programs):
     done = programs.run([programs.compile("files"), "overflow"])
     assert done.returncode == -signal.SIGABRT

@@ -87,6 +87,12 @@ static void streams(void) {
   READS((rewind(stream), fread_unlocked(buffer, LARGE, 1, stream) * LARGE));
   READS((rewind(stream), __fread_chk(buffer, LARGE, 1, LARGE, stream)));
   READS((rewind(stream), __fread_unlocked_chk(buffer, LARGE, 1, LARGE, stream)));
+
+  // Short items, which an unbuffered stream also hands to the kernel where they lie.
+  CHECK(setvbuf(stream = fopen("file", "w+"), NULL, _IONBF, 0) == 0);
+  CHECK(fwrite(evicted(), 10, 5, stream) == 5);
+  rewind(stream);
+  CHECK(fread(buffer = block(LARGE), 20, 3, stream) == 2 && is_filled(buffer, 40));
 }
 
 static void oversized(void) {
@@ -153,6 +159,22 @@ static void abandoned(void) {
   push_out(buffer, LARGE);
 }
 
+static void touch_next(int signal) {
+  static size_t at;
+  buffer[at = (at + 2 * MIB) % OVERSIZED] = signal;
+}
+
+static void interrupted(void) {
+  int sink = open("/dev/null", O_WRONLY);
+  char* bytes = fill(block(LARGE), LARGE);
+  buffer = block(OVERSIZED);
+  signal(SIGALRM, touch_next);
+  for (int round = 0; round < 100; ++round) {
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 50}, NULL);
+    for (int i = 0; i < 200; ++i) CHECK(write(sink, bytes, LARGE) == LARGE);
+  }
+}
+
 static void overflow(void) { __read_chk(new_file(), block(LARGE), LARGE, LARGE - 1); }
 
 int main(int argc, char** argv) {
@@ -162,6 +184,7 @@ int main(int argc, char** argv) {
   SCENARIO(scattered);
   SCENARIO(others);
   SCENARIO(abandoned);
+  SCENARIO(interrupted);
   SCENARIO(overflow);
   return 3;
 }
