@@ -4,8 +4,14 @@ include(GoogleTest)
 # One program per layer, from every source file in the folder that mirrors it.
 foreach(layer allocator profiler policy offload)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
-  add_executable(${layer}_tests ${sources})
+  if(NOT sources)
+    continue()
+  endif()
+  add_executable(${layer}_tests ${sources} support/sanitizer_options.cc)
   target_include_directories(${layer}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${layer}_tests PRIVATE tierline_${layer} GTest::gmock_main Boost::headers)
   gtest_discover_tests(${layer}_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 endforeach()
+
+# Policies are tested by driving the real scheduler on a virtual clock.
+target_link_libraries(policy_tests PRIVATE tierline_offload)
