@@ -32,6 +32,12 @@ bool any_managed(const iovec* buffers, std::size_t count) {
   return tierline_owns(buffers) || std::ranges::any_of(Buffers(buffers, count), is_managed);
 }
 
+std::size_t lock_limit() {
+  std::size_t limit = 0;
+  uninterrupted([&] { limit = tierline_lock_limit(); });
+  return limit;
+}
+
 void BufferLock::acquire(Access access) {
   if (std::ranges::none_of(buffers_, is_managed)) return;
   uninterrupted([&] {

@@ -25,6 +25,9 @@ inline iovec buffer_at(const void* address, std::size_t size) {
 // will refuse.
 bool any_managed(const iovec* buffers, std::size_t count);
 
+// The most to lock at a time.
+std::size_t lock_limit();
+
 // Both calls preserve errno, and no signal handler runs in the middle of either.
 class BufferLock {
  public:

@@ -34,7 +34,7 @@ Channel channel_of(int descriptor) {
 
 // Whole pages, so that the pieces of an O_DIRECT transfer stay aligned.
 std::size_t piece_limit() {
-  return std::max<std::size_t>(tierline_lock_limit() / kPage.size(), 1) * kPage.size();
+  return std::max<std::size_t>(lock_limit() / kPage.size(), 1) * kPage.size();
 }
 
 std::uintptr_t frame_of(const char* address) {

@@ -11,11 +11,6 @@ LINKINGS = {
 }
 
 
-@pytest.fixture
-def reader(programs):
-    return str(programs.library("libraries", "libreader.so", "-DREADER"))
-
-
 @pytest.mark.parametrize("linking", LINKINGS)
 def test_a_library_is_covered_each_time_it_is_loaded(programs, linking):
     library = programs.library("libraries", f"lib{linking}.so", "-DREADER", *LINKINGS[linking])
@@ -45,6 +40,11 @@ def test_a_constructor_may_start_the_runtime_and_use_more_than_the_budget(progra
     programs.check("loader", "greedy_constructor", LIBRARY=str(library))
 
 
-@pytest.mark.parametrize("scenario", ["concurrent_loads", "concurrent_forks"])
-def test_patching_is_safe_beside_other_threads(programs, reader, scenario):
-    programs.check("loader", scenario, route="patched", LIBRARY=reader)
+def test_a_library_is_left_alone_while_it_is_being_relocated(programs):
+    library = programs.library("libraries", "libslow.so", "-DREADER", "-DSLOW", "-Wl,-z,lazy")
+    programs.check("loader", "reloaded", route="patched", LIBRARY=str(library))
+
+
+def test_a_fork_during_patching_leaves_the_child_able_to_load(programs):
+    library = programs.library("libraries", "libreader.so", "-DREADER")
+    programs.check("loader", "concurrent_forks", route="patched", LIBRARY=str(library))

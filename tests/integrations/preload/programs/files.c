@@ -169,7 +169,7 @@ static void interrupted(void) {
   char* bytes = fill(block(LARGE), LARGE);
   buffer = block(OVERSIZED);
   signal(SIGALRM, touch_next);
-  for (int round = 0; round < 100; ++round) {
+  for (int round = 0; round < 300; ++round) {
     setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 50}, NULL);
     for (int i = 0; i < 200; ++i) CHECK(write(sink, bytes, LARGE) == LARGE);
   }

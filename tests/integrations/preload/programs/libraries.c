@@ -10,6 +10,19 @@ bool reads(int file, char* first, char* second) {
   return pread(file, first, LARGE, 0) == LARGE && read_in_table(file, second, LARGE) == LARGE;
 }
 
+#if defined(SLOW)
+
+// The loader calls this in the middle of relocating the library. It cannot call libc yet.
+static void* choose_slowly(void) {
+  for (volatile int turn = 0; turn < 50000000; ++turn) continue;
+  return spawn;
+}
+
+static void chosen(void) __attribute__((ifunc("choose_slowly")));
+void (*pointer_to_chosen)(void) = chosen;
+
+#endif
+
 #elif defined(OPENER)
 
 void* open_library(const char* name) { return dlopen(name, RTLD_LAZY); }

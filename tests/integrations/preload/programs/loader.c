@@ -57,19 +57,6 @@ static void greedy_constructor(void) {
   CHECK(peak_resident() <= BUDGET);
 }
 
-static void* load_repeatedly(void* unused) {
-  for (int round = 0; round < 200; ++round) dlclose(load(RTLD_NOW));
-  return unused;
-}
-
-static void concurrent_loads(void) {
-  char *first = block(LARGE), *second = block(LARGE);
-  pthread_t loader = spawn(load_repeatedly, NULL);
-  void* libc = dlopen(LIBC_SO, RTLD_NOW);
-  while (pthread_tryjoin_np(loader, NULL) != 0) CHECK(dlsym(libc, "getpid") != NULL);
-  check_reader(load(RTLD_NOW), first, second);
-}
-
 // Each lookup makes a pass over the loaded objects.
 static void* look_up_for_ever(void* libc) {
   while (true) dlsym(libc, "getpid");
@@ -96,7 +83,6 @@ int main(int argc, char** argv) {
   SCENARIO(by_address);
   SCENARIO(crash_reporter);
   SCENARIO(greedy_constructor);
-  SCENARIO(concurrent_loads);
   SCENARIO(concurrent_forks);
   return 3;
 }
