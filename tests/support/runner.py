@@ -94,7 +94,8 @@ class Runner:
         self.folder = folder
         self._prefix = []
         self._owner = None
-        self._environment = clean_environment()
+        # Spinning OpenMP threads make a job many times slower on a busy machine.
+        self._environment = clean_environment() | {"OMP_WAIT_POLICY": "PASSIVE"}
         paths = [str(TESTS), self._environment.get("PYTHONPATH")]
         self._environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
