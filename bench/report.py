@@ -33,6 +33,11 @@ def steady_seconds(run: Run) -> float:
     return statistics.fmean(run["step_seconds"][TARGETS["first_steady_step"] - 1 :])
 
 
+def disk_tiers(stats: dict[str, Any]) -> list[dict[str, Any]]:
+    """The tiers that are spill folders, which go by their paths."""
+    return [tier for tier in stats["tiers"] if tier["name"].startswith("/")]
+
+
 def _mib(count: float) -> str:
     return f"{count / 2**20:,.0f} MiB"
 
@@ -76,7 +81,7 @@ def _memory_checks(runs: Sequence[Run], name: str) -> Iterator[Check]:
     yield Check(f"{name}: peak at a fifth", f"within {_mib(budget)}", _mib(peak), peak <= budget)
 
     growth = max(run["page_cache_growth_bytes"] for run in limited)
-    spilled = min(sum(tier["peak_bytes"] for tier in run["stats"]["tiers"][1:]) for run in limited)
+    spilled = min(sum(tier["peak_bytes"] for tier in disk_tiers(run["stats"])) for run in limited)
     share = TARGETS["page_cache_growth_per_spilled_byte"]
     target = f"under {share:.0%} of the {_mib(spilled)} spilled"
     yield Check(f"{name}: page cache growth", target, _mib(growth), growth < share * spilled)

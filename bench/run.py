@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from disk import disk_speed
-from report import FIFTH, MODES, NO_LIMIT, STOCK, TARGETS, Run, conclude, steady_seconds
+from report import FIFTH, MODES, NO_LIMIT, STOCK, TARGETS, Run, conclude, disk_tiers, steady_seconds
 
 from tierline.demo.jobs import JobError, a_fifth, prepare, run_stock, run_tiered
 
@@ -58,7 +58,7 @@ def all_runs(args: argparse.Namespace) -> Iterator[Run]:
             # Every other round goes backwards, so that a drift in the machine favours no mode.
             for mode in reversed(modes) if number % 2 else modes:
                 if mode == FIFTH:
-                    folder = Path(unlimited[name]["tiers"][1]["name"])
+                    folder = Path(disk_tiers(unlimited[name])[0]["name"])
                     disk = disk_speed(folder, (64 if args.reduced else 1024) << 20)
                     run = run_once(args, name, mode, a_fifth(unlimited[name])) | {"disk": disk}
                 else:

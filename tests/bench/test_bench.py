@@ -18,7 +18,7 @@ def bench(script, *arguments):
 
 def invented_run(mode, number, seconds):
     figures = ["peak_tensor_bytes", "stall_seconds", "mover_cpu_seconds", "read_bytes"]
-    tiers = [{"peak_bytes": 100 * MIB}, {"peak_bytes": 400 * MIB}]
+    tiers = [{"name": "dram", "peak_bytes": 4000 * MIB}, {"name": "/disk", "peak_bytes": 400 * MIB}]
     return {
         "workload": "gpt2",
         "mode": mode,
@@ -76,7 +76,7 @@ def test_the_driver_runs_all_three_modes_and_keeps_the_results(runner):
     path = runner.folder / "results.json"
     size = ["gpt2", "--reduced", "--rounds=1", "--steps=3"]
     done = bench("run.py", *size, f"--spill={runner.folder}", "-o", path)
-    assert done.returncode in (0, 1), done.stderr  # Speed is not judged here.
+    assert "| verdict |" in done.stdout, done.stderr  # Speed is not judged here.
     stock, unlimited, fifth = json.loads(path.read_text())["runs"]
     assert stock["weights"] == unlimited["weights"] == fifth["weights"]
     assert fifth["peak_bytes"] <= fifth["budget_bytes"] < stock["peak_bytes"]
