@@ -37,6 +37,7 @@ class Biography {
 
  private:
   std::int64_t born_step_ = 0;
+  std::int64_t trainable_step_ = 0;
   Phase born_phase_{};
   Lifetime lifetime_ = Lifetime::kUnknown;
   bool mixed_ = false;  // A slab holds many tensors, so it has no class.

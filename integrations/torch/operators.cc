@@ -98,6 +98,12 @@ class Announcer final : public c10::OperatorKernel {
   bool splittable_ = false;
 };
 
+bool is_trainable(const at::TensorBase& tensor) {
+  if (!tensor.requires_grad()) return false;
+  const at::TensorBase& base = tensor.is_view() ? tensor._base() : tensor;
+  return base.requires_grad() && base.is_leaf();
+}
+
 bool mentions_tensor(const c10::TypePtr& type) {
   return type->kind() == c10::TypeKind::TensorType ||
          std::ranges::any_of(type->containedTypes(), mentions_tensor);
@@ -213,7 +219,7 @@ TierlineOperand operand_of(const at::TensorBase& tensor) {
   }
   return {.address = base + (static_cast<std::size_t>(impl.storage_offset()) * impl.itemsize()),
           .size = static_cast<std::size_t>(last + 1) * impl.itemsize(),
-          .trainable = tensor.requires_grad() && !tensor.is_view() && tensor.is_leaf()};
+          .trainable = is_trainable(tensor)};
 }
 
 }  // namespace tierline::plugin
