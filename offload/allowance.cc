@@ -31,8 +31,9 @@ void Allowance::set_budget(Bytes budget, bool asked_for) {
   renew();
 }
 
-void Allowance::set_aside(Bytes bytes) {
-  aside_ = bytes;
+void Allowance::set_aside(Bytes bytes, Duration time) {
+  aside_ += bytes;
+  aside_until_ = memory_.now() + time;
   renew();
 }
 
@@ -55,6 +56,7 @@ void Allowance::renew() {
   balance_ = ledger_->balance(budget_, claim, scheduler_.pressed());
   peak_ = std::max(peak_, balance_.resident);
 
+  if (now >= aside_until_) aside_ = {};
   capacity_ = balance_.capacity;
   if (capacity_ >= least()) {
     starved_since_.reset();
@@ -104,6 +106,7 @@ Duration Allowance::pause() const {
 
 void Allowance::restart_in_child() {
   std::ignore = std::exchange(ledger_, ledger_->for_child()).release();
+  aside_ = {};
   short_at_.reset();
   starved_since_.reset();
   over_since_.reset();

@@ -20,8 +20,8 @@ class Allowance {
   // A budget that nobody asked for is exceeded if need be, and never stops the job.
   void set_budget(Bytes budget, bool asked_for);
 
-  // Keeps this much of the capacity free, as far as the job can do without it.
-  void set_aside(Bytes bytes);
+  // Keeps this much more of the capacity free for a while, as far as the job can do without it.
+  void set_aside(Bytes bytes, Duration time);
 
   Bytes capacity();
   void renew();
@@ -54,6 +54,7 @@ class Allowance {
   Balance balance_;
   Bytes capacity_;
   Bytes aside_;
+  Duration aside_until_{};
   Bytes zeroed_at_renewal_;
   Bytes evicted_at_renewal_;
   Bytes peak_;

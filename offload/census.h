@@ -3,7 +3,8 @@
 //
 // Resident sizes are cheap, and are read at every count. What they count twice is known only from
 // walking page tables, so that correction is renewed when the processes change and otherwise as
-// often as a fiftieth of a core allows.
+// often as a fiftieth of a core allows. In between, page faults stand in for the pages that
+// copy-on-write takes out of it.
 #pragma once
 
 #include <sys/types.h>
@@ -36,11 +37,16 @@ class Census {
 
   void find_descendants(Duration now);
   void measure_overlap(Duration now);
+  [[nodiscard]] Bytes faulted() const;
 
   JobTable& table_;
   std::vector<pid_t> descendants_;
   std::vector<Process> counted_;
   Bytes overlap_;
+  Bytes anonymous_overlap_;
+  Bytes faulted_at_measurement_;
+  double copying_share_ = 1;  // Of recent faults, those that copied a shared page.
+  pid_t newest_pid_ = -1;
   Duration next_search_{};
   Duration next_measurement_{};
 };

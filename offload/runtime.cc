@@ -104,7 +104,7 @@ void Runtime::prepare_exit() {
   if (!allowance_.asked_for() || allowance_.balance().resident + kExitRoom <= allowance_.budget())
     return;
   os::unmap_clean_code();
-  allowance_.set_aside(kExitRoom);
+  allowance_.set_aside(kExitRoom, std::chrono::hours(1));
   settle();
   threads_->progress.wait(lock, [this] { return scheduler_.idle(); });
   allowance_.renew();

@@ -7,12 +7,20 @@
 
 namespace tierline {
 
+namespace {
+
+// A child copies pages from its first instruction, and the ledger needs a moment to find it.
+constexpr Bytes kRoomForChild = MiB(16);
+constexpr Duration kTimeToFindChild = std::chrono::milliseconds(100);
+
+}  // namespace
+
 void Runtime::before_fork() {
   small_heap_.mutex().lock();
   Lock lock = enter();
   forking_ = true;
   scheduler_.set_draining(true);
-  allowance_.renew();
+  allowance_.set_aside(kRoomForChild, kTimeToFindChild);
   const Balance& balance = allowance_.balance();
   const bool share = !balance.job_pressed && scheduler_.parts().used() * 2 <= allowance_.capacity();
 

@@ -107,6 +107,21 @@ std::vector<pid_t> children(pid_t pid) {
   return found;
 }
 
+pid_t newest_pid() {
+  const std::string text = read_text("/proc/loadavg");
+  return static_cast<pid_t>(std::strtol(text.c_str() + (text.rfind(' ') + 1), nullptr, 10));
+}
+
+Bytes faulted(pid_t pid) {
+  constexpr int kFieldsAfterName = 8;
+  const std::string text = read_text(fmt::format("/proc/{}/stat", pid));
+  std::size_t at = text.rfind(')');
+  for (int skipped = 0; skipped < kFieldsAfterName && at != std::string::npos; ++skipped) {
+    at = text.find(' ', at + 1);
+  }
+  return at == std::string::npos ? Bytes() : kPage * std::strtoll(&text[at], nullptr, 10);
+}
+
 void page_out_mapped_files() {
   for_each_file_mapping("/proc/self/maps", [](const FileMapping& mapping) {
     // Unlike MADV_DONTNEED this loses nothing, even if the range was remapped meanwhile.

@@ -36,6 +36,12 @@ Bytes resident_peak();
 
 std::vector<pid_t> children(pid_t pid);
 
+// Changes whenever a process or thread starts anywhere in this PID namespace.
+pid_t newest_pid();
+
+// A page for each minor fault so far: the most that copy-on-write can have copied for the process.
+Bytes faulted(pid_t pid);
+
 // Asks the kernel to take back the pages of data files that this process has mapped.
 void page_out_mapped_files();
 
