@@ -82,10 +82,8 @@ DiskTier::DiskTier(const std::filesystem::path& folder, std::optional<Bytes> lim
     : Tier(folder.string()), folder_(folder), limit_(limit) {}
 
 std::shared_ptr<Extent> DiskTier::reserve(Bytes size) {
-  const std::optional<Bytes> offset = file().free.take(size);
-  if (!offset) return nullptr;
-  auto extent = std::make_shared<FileExtent>(file_, *offset, size);
-  return *offset + size <= file_->end ? extent : nullptr;
+  const std::optional<Bytes> offset = file().free.take(size, file().end);
+  return offset ? std::make_shared<FileExtent>(file_, *offset, size) : nullptr;
 }
 
 void DiskTier::stop_growing() { file().end = std::min(file().end, file().failed_at.load()); }

@@ -4,8 +4,9 @@
 
 namespace tierline {
 
-std::optional<Bytes> FreeRanges::take(Bytes size) {
-  const auto best = by_size_.lower_bound({size, Bytes()});
+std::optional<Bytes> FreeRanges::take(Bytes size, std::optional<Bytes> end) {
+  auto best = by_size_.lower_bound({size, Bytes()});
+  while (end && best != by_size_.end() && best->second + size > *end) ++best;
   if (best == by_size_.end()) return std::nullopt;
   const auto [length, offset] = *best;
   erase(by_offset_.find(offset));

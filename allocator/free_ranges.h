@@ -12,8 +12,8 @@ namespace tierline {
 
 class FreeRanges {
  public:
-  // The offset of `size` bytes, from the smallest free range that holds them.
-  std::optional<Bytes> take(Bytes size);
+  // The offset of `size` bytes, from the smallest free range that holds them before `end`.
+  std::optional<Bytes> take(Bytes size, std::optional<Bytes> end = std::nullopt);
   // Frees any range that is not free, whether or not one take returned it whole.
   void give(Bytes offset, Bytes size);
 
