@@ -13,7 +13,7 @@ class MappedFile {
   // Null unless `descriptor` is a file that can be opened again and has bytes up to `end`.
   static std::unique_ptr<MappedFile> open(int descriptor, Bytes end);
 
-  // Reads as zeros past `end`.
+  // Reads as zeros past the end of the file.
   [[nodiscard]] std::shared_ptr<Extent> extent(Bytes offset) const;
 
  private:

@@ -1,0 +1,188 @@
+// What every tier must do, and then what a tier in a folder must.
+#include "tierline/allocator/tier.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <thread>
+
+#include "support/failures.h"
+#include "support/pages.h"
+#include "support/scratch_tree.h"
+#include "tierline/allocator/disk_tier.h"
+
+namespace tierline {
+namespace {
+
+using os::Call;
+
+constexpr Bytes kSize = KiB(64);
+
+struct Kind {
+  const char* name;
+  std::unique_ptr<Tier> (*make)(const std::filesystem::path& folder, std::optional<Bytes> limit);
+};
+
+template <bool kDirect>
+std::unique_ptr<Tier> make_disk(const std::filesystem::path& folder, std::optional<Bytes> limit) {
+  const ScopedSaboteur saboteur(Call::kOpenDirect, kDirect ? 0 : EINVAL);
+  auto tier = std::make_unique<DiskTier>(folder, limit);
+  EXPECT_EQ(tier->direct(), kDirect);
+  return tier;
+}
+
+void PrintTo(const Kind& kind, std::ostream* out) { *out << kind.name; }
+
+constexpr std::array kDisks{Kind{"DirectDisk", make_disk<true>},
+                            Kind{"BufferedDisk", make_disk<false>}};
+
+void store(const Extent& extent, std::uint64_t seed) {
+  const Pages pages(kSize);
+  fill(pages.range, seed);
+  extent.write(pages.range);
+}
+
+// Reads into two pieces of different sizes, as into the frames of a part.
+bool stores(const Extent& extent, std::uint64_t seed) {
+  const Pages pages(kSize);
+  const std::size_t cut = KiB(20).size();
+  extent.read(std::array{pages.range.first(cut), pages.range.subspan(cut)});
+  return holds(pages.range, seed);
+}
+
+class AnyTier : public testing::TestWithParam<Kind> {
+ protected:
+  std::shared_ptr<Extent> stored(std::uint64_t seed) {
+    std::shared_ptr<Extent> extent = tier->reserve(kSize);
+    store(*extent, seed);
+    return extent;
+  }
+
+  ScratchTree folder;
+  std::unique_ptr<Tier> tier = GetParam().make(folder.root(), std::nullopt);
+};
+
+class FolderTier : public AnyTier {};
+
+INSTANTIATE_TEST_SUITE_P(, AnyTier, testing::ValuesIn(kDisks));
+INSTANTIATE_TEST_SUITE_P(, FolderTier, testing::ValuesIn(kDisks));
+
+TEST_P(AnyTier, EachExtentKeepsTheLastBytesWrittenToIt) {
+  const std::array extents{stored(1), stored(2), stored(3)};
+  store(*extents[1], 4);
+  EXPECT_TRUE(stores(*extents[0], 1));
+  EXPECT_TRUE(stores(*extents[1], 4));
+  EXPECT_TRUE(stores(*extents[2], 3));
+}
+
+TEST_P(AnyTier, ThreadsTransferAtOnce) {
+  std::array<std::jthread, 4> threads;
+  const std::array extents{stored(0), stored(0), stored(0), stored(0)};
+  for (std::size_t at = 0; at < threads.size(); ++at) {
+    threads[at] = std::jthread([&extent = *extents[at], at] {
+      for (std::uint64_t seed = at * 10; seed < (at + 1) * 10; ++seed) {
+        store(extent, seed);
+        EXPECT_TRUE(stores(extent, seed));
+      }
+    });
+  }
+  for (std::jthread& thread : threads) thread.join();
+}
+
+TEST_P(AnyTier, SpaceWithinTheLimitIsReusedOnlyAfterItsLastOwnerLetsGo) {
+  tier = GetParam().make(folder.root(), kSize * 2);
+  const std::shared_ptr<Extent> kept = stored(1);
+  std::shared_ptr<Extent> extent = stored(2);
+  std::shared_ptr<Extent> second_owner = extent;
+  extent.reset();
+  EXPECT_EQ(tier->reserve(kPage), nullptr);
+  second_owner.reset();
+  EXPECT_EQ(tier->reserve(kSize + kPage), nullptr);
+  EXPECT_TRUE(stores(*stored(3), 3));
+  EXPECT_TRUE(stores(*kept, 1));
+}
+
+TEST_P(AnyTier, AnExtentOutlivesItsTier) {
+  const std::shared_ptr<Extent> extent = stored(1);
+  tier.reset();
+  EXPECT_TRUE(stores(*extent, 1));
+}
+
+TEST_P(AnyTier, OnceDetachedItNeverWritesWhereTheParentDoes) {
+  const std::shared_ptr<Extent> inherited = stored(1);
+  tier->detach_from_parent();
+  const std::shared_ptr<Extent> own = stored(2);
+  EXPECT_TRUE(stores(*inherited, 1));
+  EXPECT_TRUE(stores(*own, 2));
+}
+
+TEST_P(FolderTier, NoFileIsEverVisible) {
+  int looks = 0;
+  const ScopedSaboteur watcher([&](Call, std::size_t&) {
+    EXPECT_TRUE(std::filesystem::is_empty(folder.root()));
+    ++looks;
+    return 0;
+  });
+  tier->detach_from_parent();
+  EXPECT_TRUE(stores(*stored(1), 1));
+  EXPECT_GE(looks, 4);
+}
+
+TEST_P(FolderTier, ShortAndInterruptedTransfersAreCompleted) {
+  int calls = 0;
+  const ScopedSaboteur saboteur([&](Call call, std::size_t& size) {
+    if (call != Call::kRead && call != Call::kWrite) return 0;
+    size = std::min(size, KiB(12).size());
+    return ++calls % 3 == 0 ? EINTR : 0;
+  });
+  EXPECT_TRUE(stores(*stored(1), 1));
+  EXPECT_GT(calls, 12);
+}
+
+TEST_P(FolderTier, AnInputOutputErrorNamesTheFolderAndIsNotTakenForAFullDisk) {
+  const std::shared_ptr<Extent> extent = stored(1);
+  const ScopedSaboteur saboteur(
+      [](Call call, std::size_t&) { return call == Call::kMap ? 0 : EIO; });
+  const std::string cause = " the spill file in " + folder.root().string() + ": Input/output error";
+  EXPECT_TRUE(mentions(message_of([&] { stores(*extent, 1); }), "cannot read" + cause));
+  EXPECT_TRUE(mentions(message_of([&] { store(*extent, 2); }), "cannot write" + cause));
+  EXPECT_THROW(message_of<TierFull>([&] { store(*extent, 2); }), Error);
+  tier->detach_from_parent();
+  EXPECT_TRUE(mentions(message_of([&] { tier->reserve(kSize); }), "cannot create" + cause));
+}
+
+TEST_P(FolderTier, AReadThatEndsEarlyIsAnError) {
+  EXPECT_TRUE(mentions(message_of([&] { stores(*tier->reserve(kSize), 1); }), "cannot read"));
+}
+
+TEST_P(FolderTier, EveryWayToRunOutOfSpaceIsAFullTierThatNamesTheFolder) {
+  for (const int error : {ENOSPC, EDQUOT, EFBIG, 0}) {
+    const ScopedSaboteur saboteur([error](Call call, std::size_t& size) {
+      size = 0;
+      return call == Call::kWrite ? error : 0;
+    });
+    EXPECT_TRUE(
+        mentions(message_of<TierFull>([&] { stored(1); }),
+                 folder.root().string() + ": " + os::describe(error != 0 ? error : ENOSPC)));
+  }
+}
+
+TEST_P(FolderTier, OnceFullItHandsOutAllTheSpaceThatWasWrittenAndNoOther) {
+  std::array written{stored(1), stored(2)};
+  std::array refused{tier->reserve(kSize), tier->reserve(kSize), tier->reserve(kSize)};
+  {
+    const ScopedSaboteur saboteur(Call::kWrite, ENOSPC);
+    EXPECT_THROW(store(*refused[0], 3), TierFull);
+  }
+  tier->stop_growing();
+  // This hole is the better fit, but the disk has no blocks for it.
+  refused[1].reset();
+  EXPECT_EQ(tier->reserve(kSize), nullptr);
+  written = {};
+  written = {tier->reserve(kSize), tier->reserve(kSize)};
+  EXPECT_TRUE(written[0] && written[1]);
+  EXPECT_EQ(tier->reserve(kSize), nullptr);
+}
+
+}  // namespace
+}  // namespace tierline
