@@ -77,7 +77,8 @@ void protect(Range range, Access access) {
   const int protection = access == Access::kNone   ? PROT_NONE
                          : access == Access::kRead ? PROT_READ
                                                    : PROT_READ | PROT_WRITE;
-  if (sabotaged(Call::kProtect) || mprotect(range.data(), range.size(), protection) != 0) {
+  const Call call = access == Access::kRead ? Call::kWriteProtect : Call::kProtect;
+  if (sabotaged(call) ? errno != kPretend : mprotect(range.data(), range.size(), protection) != 0) {
     fail("mprotect");
   }
 }

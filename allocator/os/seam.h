@@ -12,12 +12,16 @@ enum class Call : std::uint8_t {
   kMap,
   kRemap,
   kProtect,
+  kWriteProtect,
   kAdvise,
   kOpen,
   kOpenDirect,
   kRead,
   kWrite
 };
+
+// An answer to kProtect and kWriteProtect: the call is not made, and yet seems to succeed.
+inline constexpr int kPretend = -1;
 
 // Asked before each call, from whichever thread makes it.
 class Saboteur {
