@@ -97,9 +97,9 @@ void Forecast::follow_call(const Event& event) {
   Match match{.call = same ? expected : kNowhere, .length = run_};
   if (!exact) {
     const Match found = search(event);
-    if (found.call != kNowhere && (!same || found.length >= std::min(run_, kLongestLeadUp))) {
-      match = found;
-    }
+    // Going round one short stretch many times, as through layers, proves no more than once.
+    const std::int64_t proven = std::min({run_, now() - expected, kLongestLeadUp});
+    if (found.call != kNowhere && (!same || found.length >= proven)) match = found;
   }
   for (Position skip = 1; match.call == kNowhere && call_ != kNowhere && skip <= kMostSkipped;
        ++skip) {
@@ -119,12 +119,12 @@ void Forecast::follow_call(const Event& event) {
                     [this](const Item& item, Position entry) {
                       twins_[index(item.part)] = plays_role(item.part, entry) ? entry : kNowhere;
                     });
-  count_repeat(exact);
+  if (!exact) exact_run_ = 0;
+  if (exact || same_operands(event, call_)) count_repeat();
 }
 
-void Forecast::count_repeat(bool exact) {
-  exact_run_ = exact ? exact_run_ + 1 : 1;
-  if (exact_run_ < now() - call_) return;
+void Forecast::count_repeat() {
+  if (++exact_run_ < now() - call_) return;
   exact_run_ = 0;
   ++repeats_;
 }

@@ -53,7 +53,7 @@ class Forecast {
   void follow_call(const Event& event);
   void follow_allocation(const Event& event);
   void follow_free(const Event& event);
-  void count_repeat(bool exact);
+  void count_repeat();
 
   [[nodiscard]] Position now() const { return history_.calls().end() - 1; }
   [[nodiscard]] bool same_operator(Position call) const;
