@@ -13,7 +13,7 @@ constexpr std::size_t kFlushAt = KiB(64).size();
 // A tag is kind + 4 * phase + 16 * origin, or this one for an operator's name.
 constexpr std::uint64_t kNameTag = 64;
 constexpr std::uint64_t kMostId = std::numeric_limits<std::uint32_t>::max();
-constexpr std::uint64_t kMostAmount = std::uint64_t{1} << 50;
+constexpr Duration kLongestJob = std::chrono::microseconds(std::int64_t{1} << 50);
 
 struct EndOfFile {};
 
@@ -98,7 +98,8 @@ Event TraceReader::read_event(std::uint64_t tag) {
   Event event{.kind = static_cast<Event::Kind>(tag % 4),
               .phase = static_cast<Phase>(tag / 4 % 4),
               .origin = static_cast<Origin>(tag / 16)};
-  event.time = time_ += std::chrono::microseconds(get(kMostAmount));
+  constexpr std::chrono::microseconds kTick(1);
+  event.time = time_ += kTick * static_cast<std::int64_t>(get((kLongestJob - time_) / kTick));
   if (event.kind != Event::Kind::kFree) event.scope = static_cast<ScopeId>(get(kMostId));
   if (event.kind == Event::Kind::kBegin) {
     event.op = static_cast<OperatorId>(get(kMostId));
