@@ -6,6 +6,7 @@
 #include <chrono>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <vector>
 
 #include "tierline/profiler/profiler.h"
@@ -51,6 +52,7 @@ class ScriptedJob {
 
   void free(Tensor& tensor) {
     std::vector<Item> items;
+    items.reserve(tensor.parts.size());
     for (const PartId part : tensor.parts) items.push_back({.part = part});
     emit({.kind = Event::Kind::kFree, .items = items});
     for (const PartId part : tensor.parts) guesses_.erase(part);
@@ -86,17 +88,17 @@ class ScriptedJob {
   }
 
   void backward(Tensor flowing) {
-    for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
-      call(kDerive, Phase::kBackward, {flowing, layer->input, layer->weight});
+    for (Layer& layer : std::views::reverse(layers)) {
+      call(kDerive, Phase::kBackward, {flowing, layer.input, layer.weight});
       const Tensor next = make(width, Phase::kBackward);
       Tensor gradient = make(2, Phase::kBackward);
       free(flowing);
-      free(layer->input);
+      free(layer.input);
       flowing = next;
-      if (layer->gradient.parts.empty()) {
-        layer->gradient = gradient;
+      if (layer.gradient.parts.empty()) {
+        layer.gradient = gradient;
       } else {
-        call(kAdd, Phase::kBackward, {layer->gradient, gradient});
+        call(kAdd, Phase::kBackward, {layer.gradient, gradient});
         free(gradient);
       }
     }
