@@ -10,7 +10,7 @@ namespace tierline {
 
 enum class OperatorId : std::uint32_t {};
 // One running outermost operator. Ids are small, and reused after the operator ends.
-enum class ScopeId : std::uint32_t { kNone };
+enum class ScopeId : std::uint32_t { kNone };  // NOLINT(performance-enum-size)
 
 enum class Phase : std::uint8_t { kForward, kBackward, kNoGrad };
 

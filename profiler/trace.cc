@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <exception>
 #include <limits>
 
 namespace tierline {
@@ -15,7 +16,7 @@ constexpr std::uint64_t kNameTag = 64;
 constexpr std::uint64_t kMostId = std::numeric_limits<std::uint32_t>::max();
 constexpr Duration kLongestJob = std::chrono::microseconds(std::int64_t{1} << 50);
 
-struct EndOfFile {};
+struct EndOfFile : std::exception {};
 
 }  // namespace
 
