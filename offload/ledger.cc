@@ -114,8 +114,9 @@ Bytes share_of(Bytes room, const Claim& own, std::span<const Claim> others) {
   Bytes most = room;
   for (const Claim& other : others) {
     free -= other.held;
-    most -= entitlement(other);
+    most -= std::max(entitlement(other), other.held);
   }
+  most = std::max(most, entitlement(own));
   const Bytes lacking = entitlement(own) - own.held;
   const Bytes change = free >= Bytes() ? std::max(free / claimants, std::min(free, lacking))
                                        : std::max(free, std::min(lacking, Bytes()));
