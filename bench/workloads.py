@@ -22,12 +22,12 @@ def gpt2(reduced: bool) -> Workload:
     """GPT-2 124M on 4 x 512 tokens."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    changes: dict[str, Any] = {"n_layer": 4, "n_embd": 192} if reduced else {}
+    changes: dict[str, Any] = {"n_embd": 192, "vocab_size": 4096} if reduced else {}
     config = GPT2Config(**changes)
     model = GPT2LMHeadModel(config)
 
     def loss() -> Any:
-        tokens = torch.randint(config.vocab_size, (4, 192 if reduced else 512))
+        tokens = torch.randint(config.vocab_size, (4, 256 if reduced else 512))
         return model(input_ids=tokens, labels=tokens).loss
 
     return model, loss

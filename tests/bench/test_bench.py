@@ -11,9 +11,9 @@ BENCH = Path(__file__).parents[2] / "bench"
 MIB = 1 << 20
 
 
-def bench(script, *arguments):
+def bench(script, *arguments, env=None):
     command = [sys.executable, BENCH / script, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    return subprocess.run(command, capture_output=True, text=True, check=False, env=env)
 
 
 def invented_run(mode, number, seconds):
@@ -75,7 +75,7 @@ def test_one_bad_run_misses_its_target_and_no_other(tmp_path, change, subject):
 def test_the_driver_runs_all_three_modes_and_keeps_the_results(runner):
     path = runner.folder / "results.json"
     size = ["gpt2", "--reduced", "--rounds=1", "--steps=3"]
-    done = bench("run.py", *size, f"--spill={runner.folder}", "-o", path)
+    done = bench("run.py", *size, f"--spill={runner.folder}", "-o", path, env=runner.environment)
     assert "| verdict |" in done.stdout, done.stderr  # Speed is not judged here.
     stock, unlimited, fifth = json.loads(path.read_text())["runs"]
     assert stock["weights"] == unlimited["weights"] == fifth["weights"]

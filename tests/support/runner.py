@@ -95,9 +95,9 @@ class Runner:
         self._prefix = []
         self._owner = None
         # Spinning OpenMP threads make a job many times slower on a busy machine.
-        self._environment = clean_environment() | {"OMP_WAIT_POLICY": "PASSIVE"}
-        paths = [str(TESTS), self._environment.get("PYTHONPATH")]
-        self._environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        self.environment = clean_environment() | {"OMP_WAIT_POLICY": "PASSIVE"}
+        paths = [str(TESTS), self.environment.get("PYTHONPATH")]
+        self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
     @classmethod
     @contextlib.contextmanager
@@ -120,7 +120,7 @@ class Runner:
         self._owner = nobody.pw_uid, nobody.pw_gid
         # The plugin cache is private to its user, so `nobody` gets a copy.
         shutil.copytree(cache.root(), self.folder / "cache")
-        self._environment |= {"HOME": str(self.folder), "TIERLINE_CACHE": f"{self.folder}/cache"}
+        self.environment |= {"HOME": str(self.folder), "TIERLINE_CACHE": f"{self.folder}/cache"}
         for path in (self.folder, *self.folder.rglob("*")):
             os.chown(path, *self._owner)
 
@@ -156,7 +156,7 @@ class Runner:
         return [sys.executable, str(JOBS / script), *map(str, arguments)]
 
     def _run(self, command, folder, budget, variables):
-        environment = self._environment | variables
+        environment = self.environment | variables
         outside = measure(
             [*self._prefix, *command], env=environment, cwd=folder, timeout=TIMEOUT_SECONDS
         )

@@ -13,6 +13,7 @@ def test_the_demo_trains_the_same_in_less_memory(runner):
         capture_output=True,
         text=True,
         check=False,
+        env=runner.environment,
     )
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
