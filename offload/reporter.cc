@@ -58,7 +58,9 @@ void Reporter::count(const Block& block, std::int64_t sign, const Holdings& hold
     return;
   }
   figures_.tensors.set(figures_.tensors.now + (block.size * sign));
-  if (figures_.tensors.now == figures_.tensors.peak) figures_.classes_at_peak = holdings;
+  // Later steps come close to the peak again, and by then the classes are better known.
+  if (sign > 0 && figures_.tensors.now >= figures_.tensors.peak * 99 / 100)
+    figures_.classes_at_peak = holdings;
 }
 
 void Reporter::sample(Bytes resident, Bytes frames) {

@@ -39,12 +39,13 @@ std::optional<Position> Forecast::cursor() const {
 
 std::optional<Forecast::Use> Forecast::next_use(PartId part) const {
   if (!cursor()) return std::nullopt;
-  Position next = first_after_cursor(twins_[index(part)]);
+  Position& twin = twins_[index(part)];
+  Position next = first_after_cursor(twin);
   if (next == kNowhere) {
-    Position own = history_.latest(part);
-    next = first_after_cursor(own);
+    const Position own = history_.latest(part);
+    twin = history_.birth(part) > cursor_ ? counterpart(own) : own;
+    next = first_after_cursor(twin);
     if (next == kNowhere) return std::nullopt;
-    twins_[index(part)] = own;
   }
   const History::Entry& entry = history_.entries()[next];
   return Use{.time = entry.time, .is_free = entry.kind == History::Kind::kFree};
@@ -53,6 +54,20 @@ std::optional<Forecast::Use> Forecast::next_use(PartId part) const {
 Lifetime Forecast::expected_lifetime(PartId part) const {
   const Position twin = twins_[index(part)];
   return history_.entries().holds(twin) ? history_.entries()[twin].lifetime : Lifetime::kUnknown;
+}
+
+// For parts from before the cursor found its place, which the lead-up to that place has matched.
+Position Forecast::counterpart(Position entry) const {
+  const Ring<History::Entry>& entries = history_.entries();
+  const Ring<History::Call>& calls = history_.calls();
+  const Position call = entries[entry].call;
+  const Position earlier = call - (now() - call_);
+  if (now() - call >= run_ || !calls.holds(earlier)) return kNowhere;
+  const Position found = calls[earlier].first_entry + (entry - calls[call].first_entry);
+  const bool alike = entries.holds(found) && entries[found].call == earlier &&
+                     entries[found].kind == entries[entry].kind &&
+                     entries[found].group == entries[entry].group;
+  return alike ? found : kNowhere;
 }
 
 Position Forecast::first_after_cursor(Position& chain) const {

@@ -65,6 +65,7 @@ class Forecast {
   // `kind` from `first` on. Returns the last entry of that event.
   template <typename Visit>
   Position pair_up(const Event& event, Position first, History::Kind kind, Visit visit) const;
+  [[nodiscard]] Position counterpart(Position entry) const;
   [[nodiscard]] Position first_after_cursor(Position& chain) const;
 
   const History& history_;

@@ -46,6 +46,22 @@ TEST(Steps, IdenticalLayersThatShareAMaskAreNotSteps) {
   EXPECT_TRUE(job.profiler.steps() == 2 || job.profiler.steps() == 3) << job.profiler.steps();
 }
 
+TEST(NextUse, IsKnownForPartsMadeBeforeTheStepWasRecognised) {
+  constexpr std::uint32_t kStem = 10;
+  ScriptedJob job;
+  for (int step = 0; step < 2; ++step) {
+    // No long-lived part takes part in the stem, so nothing says yet that the step has begun.
+    Tensor early = job.make(1, Phase::kForward);
+    job.call(kStem, Phase::kForward, {early});
+    const Tensor output = job.forward();
+    EXPECT_EQ(job.profiler.forecast().next_use(early.parts[0]).has_value(), step == 1);
+    job.backward(output);
+    job.call(kStem + 1, Phase::kBackward, {early});
+    job.free(early);
+    job.update();
+  }
+}
+
 TEST(Steps, EvaluationAddsNone) {
   ScriptedJob job;
   job.train(2);
