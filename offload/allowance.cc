@@ -26,7 +26,7 @@ constexpr double kFastestGrowth = 4e9;
 }  // namespace
 
 void Allowance::set_budget(Bytes budget, bool asked_for) {
-  budget_ = budget;
+  budget_ = ledger_->agree_on_budget(budget, asked_for);
   asked_for_ = asked_for;
   renew();
 }

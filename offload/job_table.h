@@ -35,6 +35,7 @@ struct JobTable {
 
   std::uint64_t layout;
   pid_t root;
+  std::atomic<Bytes> budget;  // For members that were given none.
   std::atomic<bool> pressed;  // Some member has run short of memory.
   std::atomic<std::uint32_t> reporters;
   std::atomic<std::size_t> used;

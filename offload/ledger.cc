@@ -33,6 +33,13 @@ class JobLedger final : public Ledger {
     count_ = std::move(count);
   }
 
+  // What the machine can spare shrinks as the job grows, so the first member's figure stands.
+  Bytes agree_on_budget(Bytes budget, bool asked_for) override {
+    if (asked_for) return table_.budget = budget;
+    Bytes agreed;
+    return table_.budget.compare_exchange_strong(agreed, budget) ? budget : agreed;
+  }
+
   Balance balance(Bytes budget, const Claim& claim, bool pressed) override {
     self_.held = claim.held;
     self_.inherited = claim.inherited;

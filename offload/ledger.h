@@ -41,6 +41,7 @@ class Ledger {
   virtual void survey(Duration now) = 0;
 
   // The rest runs under the runtime's mutex, in microseconds.
+  virtual Bytes agree_on_budget(Bytes budget, bool /*asked_for*/) { return budget; }
   virtual Balance balance(Bytes budget, const Claim& claim, bool pressed) = 0;
   // Asked at the first tensor, or at exit if there was none. Nothing if this process leaves the
   // summary, statistics and trace to another; else what it appends to their file names.

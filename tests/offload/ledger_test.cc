@@ -76,5 +76,12 @@ TEST(ShareOf, AStarvedProcessGetsItsDueAndAShrunkenRoomIsKept) {
   }
 }
 
+TEST(JobLedger, AMemberThatWasGivenNoBudgetTakesTheJobs) {
+  const std::unique_ptr<Ledger> first = make_job_ledger(GiB(1));
+  const std::unique_ptr<Ledger> later = make_job_ledger(GiB(1));
+  EXPECT_EQ(first->agree_on_budget(GiB(20), true), GiB(20));
+  EXPECT_EQ(later->agree_on_budget(GiB(3), false), GiB(20));
+}
+
 }  // namespace
 }  // namespace tierline
