@@ -35,8 +35,8 @@ class Layer(nn.Module):
         scores = torch.baddbmm(mask, query, key.mT, alpha=(WIDTH // HEADS) ** -0.5)
         attended = (scores.softmax(-1) @ value).view(-1, HEADS, CONTEXT, WIDTH // HEADS)
         x = x + self.from_heads(attended.transpose(1, 2).flatten(2))
-        change: Tensor = self.feed_forward(x)
-        return x + change
+        result: Tensor = x + self.feed_forward(x)
+        return result
 
 
 class Gpt(nn.Module):
