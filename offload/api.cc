@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cerrno>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -109,7 +110,8 @@ const char* tierline_start(const TierlineSetting* settings, std::size_t count) n
     }
     const tierline::Options options = tierline::resolve_options(given);
     const std::scoped_lock lock(starting);
-    if (running() == nullptr) return tierline::set_running(new Runtime(options));
+    if (running() == nullptr)
+      return tierline::set_running(std::make_unique<Runtime>(options).release());
     if (count > 0) running()->configure(options);
   });
 }

@@ -170,7 +170,6 @@ void Scheduler::advise() {
                       .size = part.size,
                       .idle = now - part.last_use + Duration(touches_ - part.touched),
                       .resident = takes_memory(part.state),
-                      .dirty = is_writable(part.state),
                       .stored = part.state == PartState::kStored,
                       .in_use = part.holds > 0 || streaming,
                       .fixed = part.locks > 0});

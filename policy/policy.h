@@ -18,7 +18,6 @@ struct PartView {
   Bytes size;
   Duration idle{};        // Since its last use, on the job's clock.
   bool resident = false;  // Takes up memory, be it only for a fetch in flight.
-  bool dirty = false;     // Needs a write before it can go.
   bool stored = false;    // Absent, and needs a read. A part that was never touched needs none.
   bool in_use = false;    // By a running operator: the last to go.
   bool fixed = false;     // Cannot go at all.

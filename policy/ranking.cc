@@ -1,6 +1,7 @@
 #include "tierline/policy/ranking.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace tierline {
 
@@ -8,13 +9,13 @@ std::vector<Ranked> rank_victims(std::vector<Ranked>& parts, Advice& advice) {
   std::ranges::sort(parts, {}, &Ranked::wait);
   std::vector<Ranked> unused;
   std::vector<const PartView*> in_use;
-  for (auto ranked = parts.rbegin(); ranked != parts.rend(); ++ranked) {
-    const PartView& part = *ranked->part;
+  for (const Ranked& ranked : std::views::reverse(parts)) {
+    const PartView& part = *ranked.part;
     if (!part.resident || part.fixed) continue;
     if (part.in_use) {
       in_use.push_back(&part);
     } else {
-      unused.push_back(*ranked);
+      unused.push_back(ranked);
       advice.victims.push_back(part.id);
     }
   }

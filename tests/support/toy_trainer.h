@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -28,10 +29,10 @@ class ToyTrainer {
       layer.input = std::exchange(flow, run(kLayer, {flow, layer.weight}, activation));
     }
     phase_ = Phase::kBackward;
-    for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
-      layer->gradient = run(kWeightGradient, {flow, layer->input}, kWeight);
-      free(std::exchange(flow, run(kInputGradient, {flow, layer->weight}, activation)));
-      free(layer->input);
+    for (Layer& layer : std::views::reverse(layers_)) {
+      layer.gradient = run(kWeightGradient, {flow, layer.input}, kWeight);
+      free(std::exchange(flow, run(kInputGradient, {flow, layer.weight}, activation)));
+      free(layer.input);
     }
     free(flow);
     phase_ = Phase::kNoGrad;
