@@ -8,6 +8,7 @@
 #include <system_error>
 #include <utility>
 
+#include "tierline/allocator/folder.h"
 #include "tierline/allocator/free_ranges.h"
 #include "tierline/allocator/os/file.h"
 
@@ -85,6 +86,8 @@ std::shared_ptr<Extent> DiskTier::reserve(Bytes size) {
   const std::optional<Bytes> offset = file().free.take(size, file().end);
   return offset ? std::make_shared<FileExtent>(file_, *offset, size) : nullptr;
 }
+
+Bytes DiskTier::room() { return limit_.value_or(inspect_folder(folder_).free); }
 
 void DiskTier::stop_growing() { file().end = std::min(file().end, file().failed_at.load()); }
 

@@ -15,6 +15,7 @@ class DiskTier final : public Tier {
   DiskTier(const std::filesystem::path& folder, std::optional<Bytes> limit);
 
   std::shared_ptr<Extent> reserve(Bytes size) override;
+  Bytes room() override;
   void stop_growing() override;
   void detach_from_parent() override { file_.reset(); }
 

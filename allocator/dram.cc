@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
+#include <utility>
 
 namespace tierline {
 namespace {
@@ -55,7 +56,8 @@ void Dram::install(const Staged& frames, Range range) {
 }
 
 void Dram::unstage(const Staged& frames) {
-  for (const Range frame : frames) spare_[size_of(frame)].push_back({.range = frame});
+  for (const Range frame : frames)
+    spare_[size_of(frame)].push_back({.range = frame, .order = order_++});
 }
 
 void Dram::unback(Range range) {
@@ -64,7 +66,7 @@ void Dram::unback(Range range) {
   for (const Range frame : frames_of(range)) {
     const Range slot = vacant_slot(size_of(frame));
     os::move(frame, slot.data());
-    spare_[size_of(slot)].push_back({.range = slot, .writable = false});
+    spare_[size_of(slot)].push_back({.range = slot, .writable = false, .order = order_++});
   }
   os::clear(range);
 }
@@ -74,17 +76,36 @@ void Dram::discard(Range range) {
   forget(range);
 }
 
-void Dram::shelve(Range block) { shelf_[size_of(block)].push_back({block, shelved_count_++}); }
+void Dram::shelve(Range block) { shelf_[size_of(block)].push_back({block, order_++}); }
 
 std::optional<Range> Dram::unshelve(Bytes size) {
   const auto list = shelf_.find(size);
   if (list == shelf_.end()) return std::nullopt;
-  return pop_newest(shelf_, list).block;
+  return pop_newest(shelf_, list).range;
 }
 
 void Dram::set_limit(Bytes limit) {
   limit_ = limit;
   trim_to(limit);
+}
+
+void Dram::release_idle() {
+  const std::uint64_t first_kept = std::exchange(order_at_release_, order_);
+  const auto release_from = [&](auto& lists) {
+    for (auto& [size, list] : lists) {
+      for (; !list.empty() && list.front().order < first_kept; list.pop_front()) {
+        release(list.front().range);
+      }
+    }
+    std::erase_if(lists, [](const auto& entry) { return entry.second.empty(); });
+  };
+  release_from(spare_);
+  release_from(shelf_);
+}
+
+void Dram::release(Range range) {
+  arena_.give(range);
+  forget(range);
 }
 
 void Dram::forget_spare() { trim_to(Bytes()); }
@@ -134,7 +155,7 @@ bool Dram::break_up_shelved(std::optional<Bytes> frame_size) {
     }
   }
   if (oldest == shelf_.end()) return false;
-  unstage(frames_of(oldest->second.front().block));
+  unstage(frames_of(oldest->second.front().range));
   oldest->second.pop_front();
   if (oldest->second.empty()) shelf_.erase(oldest);
   return true;
@@ -143,9 +164,7 @@ bool Dram::break_up_shelved(std::optional<Bytes> frame_size) {
 void Dram::trim_to(Bytes most) {
   while (held_ > most && (!spare_.empty() || break_up_shelved(std::nullopt))) {
     // Huge pages first: they are the cheapest to get again.
-    const Range frame = pop_newest(spare_, std::prev(spare_.end())).range;
-    arena_.give(frame);
-    forget(frame);
+    release(pop_newest(spare_, std::prev(spare_.end())).range);
   }
 }
 

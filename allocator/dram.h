@@ -33,7 +33,7 @@ class Dram {
 
   // Makes a resident range inaccessible, and its frames spare.
   void unback(Range range);
-  // The same for frames that a fork has shared, which have lost their huge pages for good.
+  // The same for frames that have lost their huge pages for good, as a fork's have.
   void discard(Range range);
 
   // Keeps a freed block, resident and writable throughout, as it is: the next block of that size
@@ -42,6 +42,8 @@ class Dram {
   std::optional<Range> unshelve(Bytes size);
 
   void set_limit(Bytes limit);
+  // Gives back to the kernel the frames that have been spare since before the previous call.
+  void release_idle();
 
   // For a forked child, which inherits no spare frame.
   void forget_spare();
@@ -58,9 +60,10 @@ class Dram {
     Range range;
     bool writable = true;
     bool zero = false;
+    std::uint64_t order = 0;
   };
   struct Shelved {
-    Range block;
+    Range range;
     std::uint64_t order;
   };
 
@@ -71,6 +74,7 @@ class Dram {
   // Breaks up the oldest shelved block that has a frame of this size, or of any size.
   bool break_up_shelved(std::optional<Bytes> frame_size);
   void trim_to(Bytes most);
+  void release(Range range);
 
   Arena& arena_;
   Bytes frame_size_;
@@ -78,8 +82,9 @@ class Dram {
   Bytes held_;
   Bytes zeroed_;
   std::int64_t frames_ = 0;
-  std::uint64_t shelved_count_ = 0;
-  std::map<Bytes, std::vector<Frame>> spare_;   // No list is empty.
+  std::uint64_t order_ = 0;  // Counts what has become spare.
+  std::uint64_t order_at_release_ = 0;
+  std::map<Bytes, std::deque<Frame>> spare_;    // No list is empty.
   std::map<Bytes, std::deque<Shelved>> shelf_;  // No list is empty.
 };
 

@@ -1,6 +1,7 @@
 #include "tierline/allocator/mapped_file.h"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <string_view>
@@ -11,10 +12,30 @@
 
 namespace tierline {
 
+namespace {
+
+// Each source keeps a descriptor, which a mapping does not, so they get only a share of the limit.
+constexpr rlim_t kDescriptorsPerSource = 8;
+
+// Sources own copies, and so its use count is their number.
+const std::shared_ptr<const int>& source_token() {
+  static const auto* const token = new std::shared_ptr<const int>(std::make_shared<int>());
+  return *token;
+}
+
+bool descriptors_to_spare() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return static_cast<rlim_t>(source_token().use_count()) <= limit.rlim_cur / kDescriptorsPerSource;
+}
+
+}  // namespace
+
 struct MappedFile::Source {
   os::UncachedFile file;
   std::filesystem::path path;
   Bytes end;
+  std::shared_ptr<const int> token = source_token();
 };
 
 class MappedFile::SourceExtent final : public Extent {
@@ -53,6 +74,7 @@ class MappedFile::SourceExtent final : public Extent {
 };
 
 std::unique_ptr<MappedFile> MappedFile::open(int descriptor, Bytes end) {
+  if (!descriptors_to_spare()) return nullptr;
   try {
     os::UncachedFile file = os::UncachedFile::reopen(descriptor);
     if (file.size() < end) return nullptr;

@@ -10,7 +10,8 @@ namespace tierline {
 
 class MappedFile {
  public:
-  // Null unless `descriptor` is a file that can be opened again and has bytes up to `end`.
+  // Null unless `descriptor` is a file that can be opened again and has bytes up to `end`. Null
+  // too once such files take an eighth of the descriptors that the process may have.
   static std::unique_ptr<MappedFile> open(int descriptor, Bytes end);
 
   // Reads as zeros past the end of the file.

@@ -40,6 +40,8 @@ class Tier {
 
   // Null if the tier has no room.
   virtual std::shared_ptr<Extent> reserve(Bytes size) = 0;
+  // No less than it could take beyond what it has ever held.
+  virtual Bytes room() = 0;
   // After TierFull: hands out only space that has been written before.
   virtual void stop_growing() = 0;
   // In a forked child: leaves existing extents readable, and never writes where the parent does.

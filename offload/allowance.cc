@@ -13,11 +13,13 @@ using std::chrono::milliseconds;
 
 // An operator streams through this many parts without evicting those that it is working on.
 constexpr std::int64_t kFewestParts = 8;
+// One of many processes, such as a DataLoader's worker, gets by on this many.
+constexpr std::int64_t kFewestPartsOfOneProcess = 4;
 constexpr Bytes kGrowthPerRenewal = MiB(16);
 // After running short, a process keeps asking the others for more for this long.
 constexpr Duration kAsking = milliseconds(100);
-// If they have not given way by then, it takes the least that it needs, and after the grace period
-// it stops the job.
+// If they have not given way by then, it takes the least that it needs. If the job as a whole has
+// no room for that, it is stopped after the grace period.
 constexpr Duration kPatience = milliseconds(250);
 constexpr Duration kGrace = std::chrono::seconds(4);
 // How fast memory that we do not allocate is assumed to grow, in bytes per second.
@@ -60,7 +62,7 @@ void Allowance::renew() {
   capacity_ = balance_.capacity;
   if (capacity_ >= least()) {
     starved_since_.reset();
-    capacity_ = std::max(capacity_ - aside_, least());
+    capacity_ = std::clamp(with_parts(kFewestParts), capacity_ - aside_, capacity_);
   }
   if (starved_since_ && now - *starved_since_ >= kPatience) capacity_ = least();
   memory_.dram().set_limit(capacity_);
@@ -74,11 +76,15 @@ void Allowance::note_wait() {
 }
 
 std::optional<std::string> Allowance::shortfall(Bytes more_locked) const {
-  const Bytes missing = least() + more_locked - memory_.inherited() - balance_.room;
-  if (!asked_for_ || (missing <= Bytes() && !starved_since_)) return std::nullopt;
+  if (!asked_for_ || missing() + more_locked <= Bytes()) return std::nullopt;
+  return complaint(more_locked);
+}
+
+std::string Allowance::complaint(Bytes more_locked) const {
   const Bytes fixed = balance_.resident - memory_.dram().held() + memory_.inherited();
   const Bytes pinned = scheduler_.parts().locked() + more_locked;
-  const Bytes advised = ((budget_ + std::max(missing, least())) * 5 / 4).round_up(MiB(64));
+  const Bytes advised =
+      ((budget_ + std::max(missing() + more_locked, least())) * 5 / 4).round_up(MiB(64));
   return fmt::format(
       "the budget of {} is too small: the job needs {} without its tensors{}, and some room for "
       "them. Raise --ram to {}M or more.",
@@ -89,12 +95,12 @@ std::optional<std::string> Allowance::shortfall(Bytes more_locked) const {
 void Allowance::enforce(bool has_tensors) {
   const Duration now = memory_.now();
   // Before the first tensor, other processes may be a compiler that builds the plugin.
-  const bool over = balance_.own_fixed > budget_ ||
-                    (has_tensors && (starved_since_ || balance_.resident > budget_));
+  const bool starved = starved_since_ && missing() > Bytes();
+  const bool over =
+      balance_.own_fixed > budget_ || (has_tensors && (starved || balance_.resident > budget_));
   if (!over) return over_since_.reset();
   if (!over_since_) over_since_ = now;
-  if (now - *over_since_ < kGrace) return;
-  if (const std::optional<std::string> message = shortfall()) throw Error(*message);
+  if (asked_for_ && now - *over_since_ >= kGrace) throw Error(complaint({}));
 }
 
 Duration Allowance::pause() const {
@@ -113,8 +119,16 @@ void Allowance::restart_in_child() {
   evicted_at_renewal_ = scheduler_.activity().evicted;
 }
 
+Bytes Allowance::with_parts(std::int64_t count) const {
+  return scheduler_.parts().locked() + (memory_.geometry().part * count);
+}
+
+Bytes Allowance::missing() const {
+  return with_parts(kFewestParts) - memory_.inherited() - balance_.room;
+}
+
 Bytes Allowance::least() const {
-  return scheduler_.parts().locked() + (memory_.geometry().part * kFewestParts);
+  return with_parts(missing() > Bytes() ? kFewestParts : kFewestPartsOfOneProcess);
 }
 
 }  // namespace tierline

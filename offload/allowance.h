@@ -44,7 +44,12 @@ class Allowance {
   [[nodiscard]] Bytes peak() const { return peak_; }
 
  private:
+  // What is locked, and this many parts more.
+  [[nodiscard]] Bytes with_parts(std::int64_t count) const;
+  // What the job's room lacks for this process to work in it. Negative if it has more.
+  [[nodiscard]] Bytes missing() const;
   [[nodiscard]] Bytes least() const;
+  [[nodiscard]] std::string complaint(Bytes more_locked) const;
 
   std::unique_ptr<Ledger> ledger_;
   HostMemory& memory_;

@@ -125,6 +125,10 @@ const char* tierline_check_budget() noexcept {
   return or_stop([](Runtime& runtime) { return keep_text(runtime.shortfall()); });
 }
 
+void tierline_watch_budget() noexcept {
+  if (running() != nullptr) or_stop([](Runtime& runtime) { runtime.watch_budget(); });
+}
+
 void tierline_prepare_exit() noexcept {
   or_stop([](Runtime& runtime) { runtime.prepare_exit(); });
 }
@@ -171,6 +175,15 @@ std::size_t tierline_lock_limit() noexcept {
 
 const char* tierline_pin(const void* address, std::size_t size) noexcept {
   return or_stop([&](Runtime& runtime) { return keep_text(runtime.pin(address, size)); });
+}
+
+const char* tierline_cede_protection(const void* address, std::size_t size) noexcept {
+  return or_stop(
+      [&](Runtime& runtime) { return keep_text(runtime.cede_protection(address, size)); });
+}
+
+void tierline_lift_protection(const void* address, std::size_t size) noexcept {
+  or_stop([&](Runtime& runtime) { runtime.lift_protection(address, size); });
 }
 
 bool tierline_fault(const void* address, bool write) noexcept {

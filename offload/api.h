@@ -31,6 +31,9 @@ const char* tierline_create_job() noexcept;
 // Null if the budget leaves room for tensors beside what the process holds now, else a message.
 const char* tierline_check_budget() noexcept;
 
+// A forked child starts to watch its budget at its first block, or at this call.
+void tierline_watch_budget() noexcept;
+
 // For atexit, registered after the libraries whose destructors touch much memory have been loaded.
 // Makes room for them.
 void tierline_prepare_exit() noexcept;
@@ -72,8 +75,13 @@ std::size_t tierline_lock_limit() noexcept;
 // Returns null, or a message if that does not fit the budget.
 const char* tierline_pin(const void* address, std::size_t size) noexcept;
 
+// Pins the range, and leaves its protection to the job from now on. Returns as tierline_pin does.
+const char* tierline_cede_protection(const void* address, std::size_t size) noexcept;
+// Makes readable and writable again what the job has protected in the range.
+void tierline_lift_protection(const void* address, std::size_t size) noexcept;
+
 // For the SIGSEGV handler: makes the access possible and returns true, or returns false if the
-// address is in no live block. Preserves errno.
+// address is in no live block or the job has protected it. Preserves errno.
 bool tierline_fault(const void* address, bool write) noexcept;
 
 // ---- Tensors and operators

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <memory>
 #include <span>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "tierline/allocator/arena.h"
@@ -30,12 +32,17 @@ struct Block {
 
 class BlockTable {
  public:
+  using Access = std::pair<const void*, std::thread::id>;
   struct Part {
     Block* block = nullptr;
     Range range;
     std::shared_ptr<Extent> copy;
     bool shared = false;     // Its frames were resident at a fork that shared them.
     bool inherited = false;  // And this process is the child.
+    bool ceded = false;      // It is pinned, and the job sets its protection.
+    Access last_fault;       // On a ceded part.
+
+    [[nodiscard]] bool recyclable() const { return !shared && !ceded; }
   };
 
   BlockTable(const Arena& arena, Geometry geometry);

@@ -14,6 +14,7 @@ namespace {
 // Time between two rounds of a job, as a multiple of what the job costs.
 constexpr int kSearchPause = 50;
 constexpr int kMeasurementPause = 50;
+constexpr int kMostMeasurements = 2;
 // A collection of Python's garbage may start to copy pages at any time.
 constexpr double kLeastCopyingShare = 0.25;
 
@@ -21,21 +22,39 @@ double real(Bytes bytes) { return static_cast<double>(bytes.count()); }
 
 }  // namespace
 
-Census::Count Census::take(Duration now) {
+const Census::Count& Census::take(Duration now, Bytes tolerance) {
   if (now >= next_search_) find_descendants(now);
+  // A process that comes or goes during a measurement spoils it, and the last count then stands.
+  for (int measurements = 0; measurements <= kMostMeasurements; ++measurements) {
+    Reading reading = read();
+    const Bytes copied =
+        std::clamp(Bytes(static_cast<std::int64_t>(real(reading.faulted - measured_.faulted) *
+                                                   copying_share_)),
+                   Bytes(), anonymous_overlap_);
+    const Bytes shared = std::max(reading.machine_shared - measured_.machine_shared, Bytes());
+    const Bytes files = std::max(reading.from_files - measured_.from_files,
+                                 measured_.from_files - reading.from_files);
+    const bool stale = now >= next_measurement_ || copied + shared + files > tolerance;
+    if (reading.others == measured_.others && (measurements > 0 || !stale)) {
+      count_ = std::move(reading.count);
+      count_.outside = std::max(count_.outside + correction_ + copied + shared, Bytes());
+      break;
+    }
+    measure(now, reading);
+  }
+  return count_;
+}
+
+Census::Reading Census::read() const {
   std::map<pid_t, const JobTable::Member*> candidates;
   for (const pid_t pid : descendants_) candidates[pid] = nullptr;
-  Bytes arena;
-  for (const JobTable::Member& member : table_.members()) {
-    const pid_t pid = member.pid;
-    candidates[pid] = &member;
-    if (pid == getpid()) arena = member.arena;
-  }
+  for (const JobTable::Member& member : table_.members()) candidates[member.pid] = &member;
+  const JobTable::Member* self = candidates[getpid()];
   candidates.erase(0);
   candidates.erase(getpid());
 
-  Count count;
-  std::vector<Process> counted;
+  Reading reading;
+  Count& count = reading.count;
   for (auto [pid, member] : candidates) {
     const Bytes held_before = member != nullptr ? member->held.load() : Bytes();
     const os::Footprint footprint = os::footprint(pid);
@@ -43,30 +62,27 @@ Census::Count Census::take(Duration now) {
     if (member != nullptr && footprint.address_space < member->arena.load()) member = nullptr;
     // A stranger with an arena is a vfork child, which shows its parent's memory as its own, or a
     // forked one that is about to enrol.
-    if (member == nullptr && footprint.address_space >= arena) continue;
-    counted.push_back({pid, member != nullptr});
-    count.outside += footprint.resident;
+    if (member == nullptr && self != nullptr && footprint.address_space >= self->arena.load()) {
+      continue;
+    }
+    reading.others.push_back({pid, member != nullptr});
+    reading.from_files += footprint.from_files;
+    reading.faulted += os::faulted(pid);
+    count.outside += footprint.resident - footprint.shared;
     if (member == nullptr) continue;
-    count.outside -= std::min(held_before, member->held.load());
+    count.outside += member->reserved.load() - std::min(held_before, member->held.load());
+    reading.from_files += member->reserved;
     count.members.push_back(member);
   }
+  if (reading.others.empty()) return reading;
 
-  if (counted != counted_) {
-    counted_ = std::move(counted);
-    measure_overlap(now);
-    copying_share_ = 1;
-  } else if (now >= next_measurement_) {
-    measure_overlap(now);
-  }
-  count.outside -= overlap_;
-  if (anonymous_overlap_ > Bytes()) {
-    const Bytes copied(
-        static_cast<std::int64_t>(real(faulted() - faulted_at_measurement_) * copying_share_));
-    count.outside += std::clamp(copied, Bytes(), anonymous_overlap_);
-  }
-  count.outside = std::max(count.outside, Bytes());
-  count.processes = counted_.size() + 1;
-  return count;
+  const os::Footprint own = os::footprint(getpid());
+  count.outside -= own.shared;
+  count.processes += reading.others.size();
+  reading.from_files += own.from_files + (self != nullptr ? self->reserved.load() : Bytes());
+  reading.faulted += os::faulted(getpid());
+  reading.machine_shared = os::machine_shared_memory();
+  return reading;
 }
 
 void Census::find_descendants(Duration now) {
@@ -83,36 +99,41 @@ void Census::find_descendants(Duration now) {
   next_search_ = now + ((os::thread_cpu_time() - start) * kSearchPause);
 }
 
-void Census::measure_overlap(Duration now) {
+void Census::measure(Duration now, const Reading& reading) {
   const Duration start = os::thread_cpu_time();
-  overlap_ = {};
-  const Bytes anonymous_before = std::exchange(anonymous_overlap_, Bytes());
-  if (counted_.empty()) return;
-  const Bytes faulted_before = std::exchange(faulted_at_measurement_, faulted());
-  Bytes other;
-  Bytes other_shares;
-  Bytes most_other;
+  const Reading before = std::exchange(measured_, reading);
+  const Bytes overlap_before = std::exchange(anonymous_overlap_, Bytes());
+  Bytes from_files;
+  Bytes file_shares;
+  Bytes shared_shares;
+  Bytes most_from_files;
+  os::SharedFiles shared_files;
   const auto add = [&](pid_t pid) {
     const os::Sharing sharing = os::sharing(pid);
     anonymous_overlap_ += sharing.anonymous - sharing.anonymous_share;
-    other += sharing.resident - sharing.anonymous;
-    other_shares += sharing.other_share;
-    most_other = std::max(most_other, sharing.resident - sharing.anonymous);
+    file_shares += sharing.file_share;
+    shared_shares += sharing.shared_share;
+    const Bytes own_from_files = os::footprint(pid).from_files;
+    from_files += own_from_files;
+    most_from_files = std::max(most_from_files, own_from_files);
+    shared_files.merge(os::shared_files(pid));
   };
-  add(getpid());
-  for (const Process& process : counted_) add(process.pid);
-  // Shares of file pages shrink when processes outside the job map the same files.
-  overlap_ = anonymous_overlap_ + other - std::max(other_shares, most_other);
-  const Bytes faults = std::max(faulted_at_measurement_ - faulted_before, kPage);
-  copying_share_ = std::clamp(real(anonymous_before - anonymous_overlap_) / real(faults),
-                              kLeastCopyingShare, 1.0);
-  next_measurement_ = now + ((os::thread_cpu_time() - start) * kMeasurementPause);
-}
+  if (!reading.others.empty()) add(getpid());
+  for (const Process& process : reading.others) add(process.pid);
 
-Bytes Census::faulted() const {
-  Bytes sum = os::faulted(getpid());
-  for (const Process& process : counted_) sum += os::faulted(process.pid);
-  return sum;
+  // A batch on its way from a DataLoader worker is such a file, which nobody has mapped.
+  Bytes in_files;
+  for (const auto& [identity, size] : shared_files) in_files += size;
+  // Shares of file pages shrink when processes outside the job map the same files.
+  const Bytes file_overlap = from_files - std::max(file_shares, most_from_files);
+  correction_ = std::max(in_files, shared_shares) - anonymous_overlap_ - file_overlap;
+
+  const Bytes faults = std::max(reading.faulted - before.faulted, kPage);
+  copying_share_ = reading.others != before.others
+                       ? 1.0
+                       : std::clamp(real(overlap_before - anonymous_overlap_) / real(faults),
+                                    kLeastCopyingShare, 1.0);
+  next_measurement_ = now + ((os::thread_cpu_time() - start) * kMeasurementPause);
 }
 
 }  // namespace tierline

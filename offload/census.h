@@ -2,9 +2,9 @@
 // counted once. For one thread at a time.
 //
 // Resident sizes are cheap, and are read at every count. What they count twice is known only from
-// walking page tables, so that correction is renewed when the processes change and otherwise as
-// often as a fiftieth of a core allows. In between, page faults stand in for the pages that
-// copy-on-write takes out of it.
+// walking page tables, and shared memory that nobody has mapped only from listing descriptors. That
+// measurement is renewed when the processes change, and as often as a fiftieth of a core allows.
+// Growth in between is guessed on the high side, and measured once the guess matters.
 #pragma once
 
 #include <sys/types.h>
@@ -26,7 +26,8 @@ class Census {
 
   explicit Census(JobTable& table) : table_(table) {}
 
-  Count take(Duration now);
+  // The count may be too high by `tolerance`.
+  const Count& take(Duration now, Bytes tolerance);
 
  private:
   struct Process {
@@ -34,17 +35,25 @@ class Census {
     bool member;
     bool operator==(const Process&) const = default;
   };
+  // The cheap figures. All but the first two include this process.
+  struct Reading {
+    std::vector<Process> others;
+    Count count;
+    Bytes from_files;
+    Bytes faulted;
+    Bytes machine_shared;
+  };
 
   void find_descendants(Duration now);
-  void measure_overlap(Duration now);
-  [[nodiscard]] Bytes faulted() const;
+  [[nodiscard]] Reading read() const;
+  void measure(Duration now, const Reading& reading);
 
   JobTable& table_;
   std::vector<pid_t> descendants_;
-  std::vector<Process> counted_;
-  Bytes overlap_;
+  Count count_;
+  Reading measured_;
+  Bytes correction_;
   Bytes anonymous_overlap_;
-  Bytes faulted_at_measurement_;
   double copying_share_ = 1;  // Of recent faults, those that copied a shared page.
   pid_t newest_pid_ = -1;
   Duration next_search_{};

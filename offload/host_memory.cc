@@ -8,6 +8,8 @@
 #include <tuple>
 #include <utility>
 
+#include "tierline/allocator/machine.h"
+
 namespace tierline {
 namespace {
 
@@ -21,6 +23,7 @@ HostMemory::HostMemory(Geometry geometry, std::mutex& mutex, Owner owner)
     : geometry_(geometry),
       // A frame and the gap after it are two mappings. A quarter of the limit is left to the job.
       most_frames_(os::mapping_limit() * 3 / 8),
+      machine_size_(machine_memory().total),
       mutex_(mutex),
       owner_(std::move(owner)),
       dram_(arena_, geometry),
@@ -40,7 +43,7 @@ std::vector<std::string> HostMemory::tier_names() const {
 }
 
 HostMemory::Created HostMemory::create(Bytes size, Origin origin, bool blank) {
-  if (size <= Bytes() || size / geometry_.part > kMostPartsPerBlock) return {};
+  if (size <= Bytes() || size / geometry_.part > kMostPartsPerBlock || !could_hold(size)) return {};
   const Bytes footprint = geometry_.footprint(size);
   if (const std::optional<Range> shelved = blank ? std::nullopt : dram_.unshelve(footprint)) {
     return {&blocks_.add(*shelved, size, origin), PartState::kDirty};
@@ -54,13 +57,20 @@ HostMemory::Created HostMemory::create(Bytes size, Origin origin, bool blank) {
   return {&block, PartState::kEmpty};
 }
 
+bool HostMemory::could_hold(Bytes size) {
+  if (size <= machine_size_) return true;
+  Bytes room = machine_size_;
+  for (std::size_t at = first_open_link_; at < links_.size(); ++at) room += links_[at].tier->room();
+  return size <= room;
+}
+
 void HostMemory::retire(Block& block, bool intact) {
   blocks_.unlist(block);
   const auto any = [&](auto property) {
     return std::ranges::any_of(block.parts,
                                [&](const Item& item) { return property(blocks_[item.part]); });
   };
-  block.shelved = intact && !any([](const BlockTable::Part& part) { return part.shared; });
+  block.shelved = intact && !any([](const BlockTable::Part& part) { return !part.recyclable(); });
   if (block.shelved && any([](const BlockTable::Part& part) { return part.copy != nullptr; })) {
     os::protect(block.range, os::Access::kWrite);
   }
@@ -93,6 +103,10 @@ TierId HostMemory::start_write(PartId id) {
       tiers, {}, [&](TierId tier) { return std::pair(link(tier).in_flight, link(tier).written); });
   for (const TierId tier : tiers) {
     part.copy = link(tier).tier->reserve(size);
+    if (!part.copy) {
+      owner_.drop_copies();
+      part.copy = link(tier).tier->reserve(size);
+    }
     if (!part.copy) continue;
     os::protect(part.range, os::Access::kRead);
     link(tier).in_flight += size;
@@ -133,11 +147,12 @@ void HostMemory::dispose(PartId id, bool resident) {
 
 void HostMemory::release_frames(BlockTable::Part& part) {
   if (std::exchange(part.inherited, false)) inherited_ -= Bytes::of(part.range.size());
-  if (std::exchange(part.shared, false)) {
-    dram_.discard(part.range);
-  } else {
+  if (part.recyclable()) {
     dram_.unback(part.range);
+  } else {
+    dram_.discard(part.range);
   }
+  part.shared = false;
 }
 
 void HostMemory::fail_for_space() {

@@ -25,6 +25,8 @@ class HostMemory final : public Mover {
   struct Owner {
     std::function<Bytes()> capacity;
     std::function<void(PartId, bool refused)> transferred;
+    // A tier is full: lets go of whatever copies are no longer needed.
+    std::function<void()> drop_copies;
   };
 
   HostMemory(Geometry geometry, std::mutex& mutex, Owner owner);
@@ -35,7 +37,7 @@ class HostMemory final : public Mover {
   [[nodiscard]] std::vector<std::string> tier_names() const;
 
   struct Created {
-    Block* block = nullptr;  // Null if there is no address space or mapping to spare.
+    Block* block = nullptr;  // Null if no tier could hold it, or no address or mapping is free.
     PartState state = PartState::kEmpty;
   };
   Created create(Bytes size, Origin origin, bool blank);
@@ -75,6 +77,7 @@ class HostMemory final : public Mover {
     Bytes written;
   };
 
+  bool could_hold(Bytes size);
   void release_frames(BlockTable::Part& part);
   void finish(Transfer& transfer);
   [[noreturn]] void fail_for_space();
@@ -82,6 +85,7 @@ class HostMemory final : public Mover {
 
   Geometry geometry_;
   std::int64_t most_frames_;
+  Bytes machine_size_;
   std::mutex& mutex_;
   Owner owner_;
   Arena arena_;

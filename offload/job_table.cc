@@ -72,7 +72,7 @@ JobTable::Member& JobTable::enrol(Bytes arena) {
     const bool vacant = owner == 0 || (kill(owner, 0) != 0 && errno == ESRCH);
     if (!vacant || !member.pid.compare_exchange_strong(owner, self)) continue;
     member.has_tensors = false;
-    member.held = member.inherited = member.wanted = Bytes();
+    member.held = member.inherited = member.wanted = member.reserved = Bytes();
     member.arena = arena;
     for (std::size_t seen = used; seen <= at && !used.compare_exchange_weak(seen, at + 1);) {
     }

@@ -22,6 +22,7 @@ struct JobTable {
     std::atomic<Bytes> held;       // Frames of its own.
     std::atomic<Bytes> inherited;  // Frames that it shares with its parent.
     std::atomic<Bytes> wanted;
+    std::atomic<Bytes> reserved;  // Kept free for the pages of its mapped files.
   };
 
   // Starts a job whose root is this process. Throws Error.

@@ -11,6 +11,7 @@
 
 #include "tierline/allocator/os/process.h"
 #include "tierline/offload/census.h"
+#include "tierline/offload/file_pages.h"
 #include "tierline/offload/job_table.h"
 
 namespace tierline {
@@ -27,10 +28,10 @@ class JobLedger final : public Ledger {
       : table_(table), self_(table.enrol(arena)), census_(table), forked_(forked) {}
 
   void survey(Duration now) override {
-    Census::Count count = census_.take(now);
-    release_file_pages();
+    self_.reserved = table_.pressed ? file_pages_.limit(file_page_allowance_) : Bytes();
+    const Census::Count& count = census_.take(now, tolerance_);
     const std::scoped_lock lock(mutex_);
-    count_ = std::move(count);
+    count_ = count;
   }
 
   // What the machine can spare shrinks as the job grows, so the first member's figure stands.
@@ -59,9 +60,11 @@ class JobLedger final : public Ledger {
       shared = std::max(shared, other.inherited);
     }
     const Bytes fixed = own.resident - claim.held + count_.outside;
-    const Bytes room = budget - headroom(budget, count_.processes) - fixed - shared;
-    file_pages_ = own.from_files;
-    file_page_allowance_ = budget / 16;
+    const Bytes room =
+        budget - headroom(budget, count_.processes) - fixed - shared - self_.reserved;
+    tolerance_ = std::max(budget / 32, (room - held) / 2);
+    file_page_allowance_ =
+        std::max(budget / 32 / static_cast<std::int64_t>(count_.processes), MiB(8));
     return {.capacity = share_of(room, claim, others_) + claim.inherited,
             .room = room,
             .resident = fixed + held,
@@ -88,23 +91,14 @@ class JobLedger final : public Ledger {
   }
 
  private:
-  // A data set that is read through a mapping would otherwise crowd out every tensor.
-  void release_file_pages() {
-    const Bytes pages = file_pages_;
-    kept_file_pages_ = std::min(kept_file_pages_, pages);
-    if (!table_.pressed || pages <= kept_file_pages_ + file_page_allowance_) return;
-    os::page_out_mapped_files();
-    kept_file_pages_ = os::footprint(getpid()).from_files;
-  }
-
   JobTable& table_;
   JobTable::Member& self_;
   Census census_;
   bool forked_;
   std::vector<Claim> others_;
-  std::atomic<Bytes> file_pages_;
-  std::atomic<Bytes> file_page_allowance_;
-  Bytes kept_file_pages_;
+  FilePages file_pages_;
+  std::atomic<Bytes> file_page_allowance_ = GiB(1);
+  std::atomic<Bytes> tolerance_;
   std::mutex mutex_;
   Census::Count count_;  // Under `mutex_`.
 };

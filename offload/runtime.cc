@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tierline/allocator/disk_tier.h"
+#include "tierline/allocator/os/mappings.h"
 #include "tierline/allocator/os/process.h"
 #include "tierline/offload/libc/interpose.h"
 
@@ -16,6 +17,9 @@ namespace {
 // The destructors of a CUDA build of torch read up to 170 MiB of code that had never been mapped,
 // too quickly for eviction to answer.
 constexpr Bytes kExitRoom = MiB(256);
+
+// Frames that stay spare for this long go back to the kernel. Most steps are shorter.
+constexpr Duration kSpareLife = std::chrono::seconds(30);
 
 Bytes history_size(Bytes budget) { return std::clamp(budget / 128, MiB(4), MiB(256)); }
 
@@ -28,7 +32,8 @@ Runtime::Runtime(const Options& options, const MakeLedger& make_ledger)
                    [this](PartId part, bool refused) {
                      scheduler_.transferred(part, refused);
                      settle();
-                   }}),
+                   },
+               .drop_copies = [this] { forks_.reap(); }}),
       scheduler_(memory_, options.policy, history_size(options.ram)),
       allowance_(make_ledger(memory_.arena().size()), memory_, scheduler_),
       reporter_(memory_.now()) {
@@ -97,13 +102,17 @@ Statistics Runtime::statistics() {
   return figures;
 }
 
+void Runtime::watch_budget() {
+  if (!monitored_) enter();
+}
+
 void Runtime::prepare_exit() {
   Lock lock = enter();
   reporter_.stop_sampling();
   allowance_.renew();
   if (!allowance_.asked_for() || allowance_.balance().resident + kExitRoom <= allowance_.budget())
     return;
-  os::unmap_clean_code();
+  os::drop_clean_code();
   allowance_.set_aside(kExitRoom, std::chrono::hours(1));
   settle();
   threads_->progress.wait(lock, [this] { return scheduler_.idle(); });
@@ -151,6 +160,7 @@ void Runtime::wait(Lock& lock, const std::function<bool()>& done) {
 }
 
 void Runtime::start_monitor() {
+  monitored_ = true;
   // The first survey is made here, so that no frame is taken on a stale balance.
   allowance_.ledger().survey(memory_.now());
   allowance_.renew();
@@ -159,6 +169,7 @@ void Runtime::start_monitor() {
 
 void Runtime::monitor() {
   Lock lock(mutex_);
+  Duration next_release = memory_.now() + kSpareLife;
   while (true) {
     threads_->wake_monitor.wait_for(lock, allowance_.pause());
     if (stopping_) return;
@@ -173,6 +184,10 @@ void Runtime::monitor() {
     allowance_.enforce(reporter_.has_tensors());
     reporter_.sample(allowance_.balance().resident, memory_.dram().held());
     forks_.reap();
+    if (memory_.now() >= next_release) {
+      memory_.dram().release_idle();
+      next_release = memory_.now() + kSpareLife;
+    }
     if (allowance_.balance().job_pressed) shed_inherited();
     settle();
   }

@@ -41,6 +41,7 @@ class Runtime {
   void configure(const Options& options);
   std::optional<std::string> shortfall();
   Statistics statistics();
+  void watch_budget();
   void prepare_exit();
   // At exit: the summary, the statistics and the rest of the trace.
   void report();
@@ -58,6 +59,8 @@ class Runtime {
   void unlock(const void* address, std::size_t size);
   Bytes lock_limit();
   std::optional<std::string> pin(const void* address, std::size_t size);
+  std::optional<std::string> cede_protection(const void* address, std::size_t size);
+  void lift_protection(const void* address, std::size_t size);
   bool fault(const void* address, bool write);
 
   [[nodiscard]] bool wants_operators() const { return watching_.load(std::memory_order_relaxed); }
@@ -113,6 +116,7 @@ class Runtime {
   bool shed_ = false;
   bool stopping_ = false;
 
+  std::atomic<bool> monitored_ = false;
   std::atomic<bool> watching_ = false;
   // Estimates, updated without ordering.
   std::atomic<std::int64_t> recent_allocations_ = 0;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "tierline/offload/runtime.h"
 
@@ -56,7 +57,11 @@ bool Runtime::fault(const void* address, bool write) {
   if (rest.empty()) return false;
   const PartId part = rest.front().part;
   if (is_writable(scheduler_.state(part))) {
-    // Either another thread has just served it, or the job has protected this memory itself.
+    BlockTable::Part& held = memory_.blocks()[part];
+    // Another thread has just served the fault, or the job has protected this memory itself. Only
+    // in the second case does the same access fail twice.
+    const BlockTable::Access access{address, std::this_thread::get_id()};
+    if (held.ceded) return std::exchange(held.last_fault, access) != access;
     memory_.unprotect(part);
     return true;
   }
@@ -92,7 +97,7 @@ void Runtime::unlock(const void* address, std::size_t size) {
 Bytes Runtime::lock_limit() {
   const Lock lock = enter();
   const Bytes part = memory_.geometry().part;
-  return std::max(part, part * (allowance_.capacity() / 8 / part));
+  return std::max(part, part * ((allowance_.capacity() - scheduler_.parts().locked()) / 8 / part));
 }
 
 std::optional<std::string> Runtime::pin(const void* address, std::size_t size) {
@@ -107,6 +112,27 @@ std::optional<std::string> Runtime::pin(const void* address, std::size_t size) {
   acquire(lock, address, size, true);
   for (const Item& item : memory_.blocks().overlapping(address, size)) scheduler_.pin(item.part);
   return std::nullopt;
+}
+
+std::optional<std::string> Runtime::cede_protection(const void* address, std::size_t size) {
+  if (std::optional<std::string> refusal = pin(address, size)) return refusal;
+  const Lock lock = enter();
+  for (const Item& item : memory_.blocks().overlapping(address, size)) {
+    memory_.blocks()[item.part].ceded = true;
+  }
+  return std::nullopt;
+}
+
+void Runtime::lift_protection(const void* address, std::size_t size) {
+  const Lock lock = enter();
+  auto* begin = static_cast<std::byte*>(const_cast<void*>(address));
+  for (const Item& item : memory_.blocks().overlapping(address, size)) {
+    const BlockTable::Part& part = memory_.blocks()[item.part];
+    if (!part.ceded) continue;
+    os::protect({std::max(begin, part.range.data()),
+                 std::min(begin + size, part.range.data() + part.range.size())},
+                os::Access::kWrite);
+  }
 }
 
 void Runtime::acquire(Lock& lock, const void* address, std::size_t size, bool write) {

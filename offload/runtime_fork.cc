@@ -3,6 +3,7 @@
 #include <tuple>
 #include <utility>
 
+#include "tierline/allocator/os/mappings.h"
 #include "tierline/offload/runtime.h"
 
 namespace tierline {
@@ -73,11 +74,12 @@ void Runtime::after_fork_in_child() {
     part.shared = false;
   });
   forking_ = shed_ = false;
+  monitored_ = false;
   scheduler_.set_draining(false);
   allowance_.restart_in_child();
-  // Most children never touch a block, and need no thread. One that shares many frames must be
-  // able to give them up.
-  if (memory_.inherited() > scheduler_.parts().locked()) start_monitor();
+  // Most children never touch a block, and need no thread. One that shares many frames, or may
+  // read a mapped data set, must be able to give them up.
+  if (memory_.inherited() > scheduler_.parts().locked() || os::maps_data()) start_monitor();
 }
 
 // Once memory is short, frames that a child holds only because it was forked are the first to go.

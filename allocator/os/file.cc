@@ -155,6 +155,12 @@ std::string read_text(const std::filesystem::path& path) {
   return text;
 }
 
+Bytes size_field(std::string_view text, std::string_view key) {
+  const std::size_t at = text.find(key);
+  if (at == std::string_view::npos) return {};
+  return KiB(std::strtoll(&text[at + key.size()], nullptr, 10));
+}
+
 Descriptor create_file(const std::filesystem::path& path) {
   const int number = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (number < 0) fail_output(path);

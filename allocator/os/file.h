@@ -59,6 +59,9 @@ class UncachedFile {
 // The whole of a small file such as those in /proc, or nothing if it cannot be read.
 std::string read_text(const std::filesystem::path& path);
 
+// The value on the first line "<key>   123 kB" of such a file, or zero.
+Bytes size_field(std::string_view text, std::string_view key);
+
 // Opens a file for output, empty. Both throw Error.
 Descriptor create_file(const std::filesystem::path& path);
 void append(const Descriptor& file, std::string_view bytes, const std::filesystem::path& path);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
@@ -78,7 +80,9 @@ void protect(Range range, Access access) {
                          : access == Access::kRead ? PROT_READ
                                                    : PROT_READ | PROT_WRITE;
   const Call call = access == Access::kRead ? Call::kWriteProtect : Call::kProtect;
-  if (sabotaged(call) ? errno != kPretend : mprotect(range.data(), range.size(), protection) != 0) {
+  // By number, because libc's function may be our wrapper, which takes the call for the job's.
+  if (sabotaged(call) ? errno != kPretend
+                      : syscall(SYS_mprotect, range.data(), range.size(), protection) != 0) {
     fail("mprotect");
   }
 }

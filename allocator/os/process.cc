@@ -3,9 +3,10 @@
 #include <fmt/format.h>
 #include <pthread.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -13,7 +14,6 @@
 #include <ctime>
 #include <filesystem>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include "tierline/allocator/os/file.h"
@@ -21,38 +21,6 @@
 
 namespace tierline::os {
 namespace {
-
-// The value on the line "<key>   123 kB".
-Bytes field(std::string_view text, std::string_view key) {
-  const std::size_t at = text.find(key);
-  if (at == std::string::npos) return {};
-  return KiB(std::strtoll(&text[at + key.size()], nullptr, 10));
-}
-
-struct FileMapping {
-  std::uintptr_t begin;
-  std::size_t size;
-  bool writable;
-  bool library;
-  std::string_view details;  // The rest of the listing, from this mapping's line on.
-};
-
-void for_each_file_mapping(const char* listing, void (*visit)(const FileMapping&)) {
-  const std::string text = read_text(listing);
-  for (std::size_t at = 0, end = 0; (end = text.find('\n', at)) != std::string::npos;
-       at = end + 1) {
-    const std::string_view line(&text[at], end - at);
-    if (line.find('/') == std::string_view::npos) continue;
-    char* rest = nullptr;
-    const std::uintptr_t begin = std::strtoull(&text[at], &rest, 16);
-    const std::size_t size = std::strtoull(rest + 1, &rest, 16) - begin;
-    visit({.begin = begin,
-           .size = size,
-           .writable = rest[2] == 'w',
-           .library = line.ends_with(".so") || line.find(".so.") != std::string_view::npos,
-           .details = std::string_view(text).substr(at)});
-  }
-}
 
 // The first version of the kernel's struct sched_attr, which older glibc does not declare.
 struct SchedulingAttributes {
@@ -75,23 +43,44 @@ void ask_for_short_slices() {
 }  // namespace
 
 Footprint footprint(pid_t pid) {
-  const std::string text = read_text(fmt::format("/proc/{}/statm", pid));
-  char* rest = nullptr;
-  const std::int64_t pages = std::strtoll(text.c_str(), &rest, 10);
-  return {.address_space = kPage * pages,
-          .resident = kPage * std::strtoll(rest, &rest, 10),
-          .from_files = kPage * std::strtoll(rest, nullptr, 10)};
+  const std::string text = read_text(fmt::format("/proc/{}/status", pid));
+  return {.address_space = size_field(text, "\nVmSize:"),
+          .resident = size_field(text, "\nVmRSS:"),
+          .from_files = size_field(text, "\nRssFile:"),
+          .shared = size_field(text, "\nRssShmem:")};
 }
 
 Sharing sharing(pid_t pid) {
   const std::string text = read_text(fmt::format("/proc/{}/smaps_rollup", pid));
-  return {.resident = field(text, "\nRss:"),
-          .anonymous = field(text, "\nAnonymous:"),
-          .anonymous_share = field(text, "\nPss_Anon:"),
-          .other_share = field(text, "\nPss_File:") + field(text, "\nPss_Shmem:")};
+  return {.anonymous = size_field(text, "\nAnonymous:"),
+          .anonymous_share = size_field(text, "\nPss_Anon:"),
+          .file_share = size_field(text, "\nPss_File:"),
+          .shared_share = size_field(text, "\nPss_Shmem:")};
 }
 
-Bytes resident_peak() { return field(read_text("/proc/self/status"), "\nVmHWM:"); }
+SharedFiles shared_files(pid_t pid) {
+  SharedFiles found;
+  std::error_code gone;
+  std::filesystem::directory_iterator link(fmt::format("/proc/{}/fd", pid), gone);
+  for (; link != std::filesystem::directory_iterator(); link.increment(gone)) {
+    // By name first, because stat can hang on a network file system.
+    const std::string name = std::filesystem::read_symlink(link->path(), gone);
+    struct stat status{};
+    if ((name.starts_with("/dev/shm/") || name.starts_with("/memfd:")) &&
+        stat(link->path().c_str(), &status) == 0 && status.st_nlink == 0) {
+      found[{status.st_dev, status.st_ino}] = Bytes(status.st_blocks * S_BLKSIZE);
+    }
+  }
+  return found;
+}
+
+Bytes machine_shared_memory() {
+  struct sysinfo machine{};
+  sysinfo(&machine);
+  return Bytes::of(machine.sharedram * machine.mem_unit);
+}
+
+Bytes resident_peak() { return size_field(read_text("/proc/self/status"), "\nVmHWM:"); }
 
 std::vector<pid_t> children(pid_t pid) {
   std::vector<pid_t> found;
@@ -120,23 +109,6 @@ Bytes faulted(pid_t pid) {
     at = text.find(' ', at + 1);
   }
   return at == std::string::npos ? Bytes() : kPage * std::strtoll(&text[at], nullptr, 10);
-}
-
-void page_out_mapped_files() {
-  for_each_file_mapping("/proc/self/maps", [](const FileMapping& mapping) {
-    // Unlike MADV_DONTNEED this loses nothing, even if the range was remapped meanwhile.
-    if (!mapping.library && mapping.size >= MiB(8).size()) {
-      syscall(SYS_madvise, mapping.begin, mapping.size, MADV_PAGEOUT);
-    }
-  });
-}
-
-void unmap_clean_code() {
-  for_each_file_mapping("/proc/self/smaps", [](const FileMapping& mapping) {
-    if (mapping.library && !mapping.writable && field(mapping.details, "\nAnonymous:") == Bytes()) {
-      syscall(SYS_madvise, mapping.begin, mapping.size, MADV_DONTNEED);
-    }
-  });
 }
 
 std::thread start_service_thread(const char* name, std::function<void()> body) {

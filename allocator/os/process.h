@@ -4,7 +4,9 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <map>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tierline/allocator/units.h"
@@ -14,7 +16,9 @@ namespace tierline::os {
 struct Footprint {
   Bytes address_space;
   Bytes resident;
-  Bytes from_files;  // Of `resident`.
+  // Of `resident`.
+  Bytes from_files;
+  Bytes shared;  // Shared memory, and files on tmpfs.
 };
 
 // Takes microseconds.
@@ -22,14 +26,21 @@ Footprint footprint(pid_t pid);
 
 // Resident memory by kind. A `_share` divides each page among the processes that map it.
 struct Sharing {
-  Bytes resident;
   Bytes anonymous;
   Bytes anonymous_share;
-  Bytes other_share;
+  Bytes file_share;
+  Bytes shared_share;
 };
 
 // Walks the page tables, which takes milliseconds.
 Sharing sharing(pid_t pid);
+
+// The memory in each nameless file of shared memory that a process has open, by device and inode.
+using SharedFiles = std::map<std::pair<dev_t, ino_t>, Bytes>;
+SharedFiles shared_files(pid_t pid);
+
+// All that the machine has in shared memory and on tmpfs.
+Bytes machine_shared_memory();
 
 // The most that this process has had resident since it was executed.
 Bytes resident_peak();
@@ -41,13 +52,6 @@ pid_t newest_pid();
 
 // A page for each minor fault so far: the most that copy-on-write can have copied for the process.
 Bytes faulted(pid_t pid);
-
-// Asks the kernel to take back the pages of data files that this process has mapped.
-void page_out_mapped_files();
-
-// Takes the unmodified code of libraries out of this process, to be mapped again on use. Only for
-// exit, since no library may be unloaded meanwhile.
-void unmap_clean_code();
 
 // A thread that takes none of the program's signals, and that the scheduler runs promptly when it
 // wakes, since it sleeps nearly always and others wait for it. An exception from it stops the job.

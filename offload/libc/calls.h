@@ -35,6 +35,8 @@
   X(open) X(open64) X(__open_2) X(__open64_2) X(openat) X(openat64) X(fopen) X(fopen64)        \
   X(opendir) X(stat) X(stat64) X(lstat) X(lstat64) X(fstatat) X(fstatat64) X(statx) X(access)  \
   X(mkdir) X(unlink) X(rename)                                                                 \
+  /* mapping_calls.cc */                                                                       \
+  X(mmap) X(mmap64) X(munmap) X(mremap) X(mprotect)                                            \
   /* pin_calls.cc */                                                                           \
   X(mlock) X(mlock2) X(setvbuf) X(setbuffer) X(setbuf) X(sigaltstack) X(pthread_attr_setstack) \
   X(makecontext) X(vmsplice) X(aio_read) X(aio_read64) X(aio_write) X(aio_write64)

@@ -10,6 +10,7 @@
 #include "tierline/offload/libc/calls.h"
 #include "tierline/offload/libc/fault_handler.h"
 #include "tierline/offload/libc/objects.h"
+#include "tierline/offload/libc/patch.h"
 
 namespace tierline::libc {
 namespace {
@@ -54,7 +55,7 @@ class Coverage {
     if (!object.path().empty() && object.holds(known_next(Call::read))) return;
 
     object.for_each_import([&](const Import& import) {
-      if (import.defined_here) return;
+      if (import.defined_here || is_redirected(import.slot)) return;
       const std::optional<Call> call = find_call(import.name);
       if (!call || is_preloaded(*call) || !leads_to_next(import, *call)) return;
       if (object.redirect(import, wrapper(*call)) && import.relocation == kCallRelocation &&

@@ -1,8 +1,12 @@
 #include "tierline/offload/libc/locks.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <climits>
 #include <csignal>
+#include <cstdio>
 
 #include "tierline/offload/api.h"
 #include "tierline/offload/libc/calls.h"
@@ -36,6 +40,16 @@ std::size_t lock_limit() {
   std::size_t limit = 0;
   uninterrupted([&] { limit = tierline_lock_limit(); });
   return limit;
+}
+
+bool granted(const char* (*request)(const void*, std::size_t), const void* address,
+             std::size_t size) {
+  if (size == 0 || !tierline_owns(address)) return true;
+  const char* refusal = without_cancellation([&] { return request(address, size); });
+  if (refusal == nullptr) return true;
+  dprintf(STDERR_FILENO, "tierline: %s\n", refusal);
+  errno = ENOMEM;
+  return false;
 }
 
 void BufferLock::acquire(Access access) {

@@ -28,6 +28,11 @@ bool any_managed(const iovec* buffers, std::size_t count);
 // The most to lock at a time.
 std::size_t lock_limit();
 
+// Makes a request such as tierline_pin, if the range is in a block. On a refusal, prints why and
+// sets errno.
+bool granted(const char* (*request)(const void*, std::size_t), const void* address,
+             std::size_t size);
+
 // Both calls preserve errno, and no signal handler runs in the middle of either.
 class BufferLock {
  public:

@@ -12,3 +12,10 @@ std::size_t tierline_redirect(const void* inside, const char* symbol, void* repl
 
 }  // extern "C"
 #pragma GCC visibility pop
+
+namespace tierline::libc {
+
+// Whether tierline_redirect has changed this table entry. Only during a visit of objects.
+bool is_redirected(void* const* slot);
+
+}  // namespace tierline::libc

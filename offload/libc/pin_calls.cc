@@ -25,14 +25,7 @@ using std::size_t;
 constexpr int kCudaOutOfMemory = 2;
 constexpr int kCudaNotInitialized = 3;
 
-bool pin(const void* address, size_t size) {
-  if (size == 0 || !tierline_owns(address)) return true;
-  const char* refusal = without_cancellation([&] { return tierline_pin(address, size); });
-  if (refusal == nullptr) return true;
-  dprintf(STDERR_FILENO, "tierline: %s\n", refusal);
-  errno = ENOMEM;
-  return false;
-}
+bool pin(const void* address, size_t size) { return granted(tierline_pin, address, size); }
 
 template <Call kCall, typename... Flags>
 int lock_memory(const void* address, size_t size, Flags... flags) {

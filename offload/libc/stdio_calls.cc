@@ -1,6 +1,7 @@
 // stdio hands long buffers straight to the kernel, by calls inside libc that we cannot reach.
 
 #include <printf.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
@@ -49,7 +50,8 @@ size_t items(const void* buffer, size_t size, size_t count, FILE* stream) {
   }
   if (total <= kShort) return through_stack<kCall, kAccess>(buffer, total, stream) / size;
   const size_t moved = holding_stream(stream, kLocking, [&] {
-    return in_pieces(buffer, total, {kAccess}, [&](void* piece, size_t length, ssize_t) {
+    const Transfer transfer{kAccess, stream->_fileno, MSG_WAITALL};
+    return in_pieces(buffer, total, transfer, [&](void* piece, size_t length, ssize_t) {
       return call_next<ssize_t>(kCall, piece, size_t{1}, length, stream);
     });
   });

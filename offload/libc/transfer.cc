@@ -16,6 +16,9 @@ namespace {
 // fails as the longer one would have.
 constexpr Bytes kBeyondAnyDatagram = MiB(8);
 
+// A call on a pipe or socket may wait for ever, and many threads may be in one.
+constexpr Bytes kStreamPiece = MiB(1);
+
 // Parts grow with the budget, as the lock limit does.
 constexpr std::size_t kMostPartsInPiece = 16;
 
@@ -32,11 +35,6 @@ Channel channel_of(int descriptor) {
   return type == SOCK_STREAM ? Channel::kStream : Channel::kDatagrams;
 }
 
-// Whole pages, so that the pieces of an O_DIRECT transfer stay aligned.
-std::size_t piece_limit() {
-  return std::max<std::size_t>(lock_limit() / kPage.size(), 1) * kPage.size();
-}
-
 std::uintptr_t frame_of(const char* address) {
   return reinterpret_cast<std::uintptr_t>(address) / kHugePage.size();
 }
@@ -44,10 +42,16 @@ std::uintptr_t frame_of(const char* address) {
 }  // namespace
 
 Pieces::Pieces(Buffers buffers, Transfer transfer, iovec* room) : buffers_(buffers), room_(room) {
-  cut(piece_limit());
+  cut(kStreamPiece.size());
   if (end_.buffer == buffers_.size()) return;
 
   const Channel channel = channel_of(transfer.descriptor);
+  // A second look would see the same bytes again.
+  streaming_ = channel == Channel::kStream && (transfer.socket_flags & MSG_PEEK) == 0;
+  end_ = {};
+  cut(limit());
+  if (end_.buffer == buffers_.size()) return;
+
   if (channel == Channel::kDatagrams) {
     repeats_ = false;
     count_ = 0;
@@ -63,8 +67,14 @@ Pieces::Pieces(Buffers buffers, Transfer transfer, iovec* room) : buffers_(buffe
 
 bool Pieces::advance(std::size_t moved) {
   if (!repeats_ || moved != size_ || end_.buffer == buffers_.size()) return false;
-  cut(piece_limit());
+  cut(limit());
   return true;
+}
+
+// Whole pages, so that the pieces of an O_DIRECT transfer stay aligned.
+std::size_t Pieces::limit() const {
+  if (streaming_) return kStreamPiece.size();
+  return std::max<std::size_t>(lock_limit() / kPage.size(), 1) * kPage.size();
 }
 
 void Pieces::cut(std::size_t limit) {

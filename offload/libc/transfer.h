@@ -14,7 +14,7 @@ namespace tierline::libc {
 
 struct Transfer {
   Access access;
-  // Decides whether a second call may follow the first. Without one, it always may.
+  // Decides the size of pieces, and whether a second call may follow the first.
   int descriptor = -1;
   int socket_flags = 0;
 };
@@ -36,6 +36,7 @@ class Pieces {
     std::size_t offset = 0;
   };
 
+  [[nodiscard]] std::size_t limit() const;
   void cut(std::size_t limit);
 
   Buffers buffers_;
@@ -44,6 +45,7 @@ class Pieces {
   std::size_t size_ = 0;
   Position end_;
   bool repeats_ = true;
+  bool streaming_ = false;
 };
 
 // `move(piece, done)` makes the call for one piece, which starts `done` bytes into the buffers. As

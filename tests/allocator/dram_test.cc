@@ -147,5 +147,20 @@ TEST_F(DramTest, ARefusedMappingNamesTheLimitToRaise) {
   EXPECT_TRUE(mentions(message_of([&] { backed(MiB(2)); }), "vm.max_map_count"));
 }
 
+TEST_F(DramTest, FramesThatStaySpareForAWholePeriodGoBackToTheKernel) {
+  const Range shelved = backed(MiB(6));
+  const Range reused = backed(MiB(3));
+  dram.unback(backed(MiB(4)));
+  dram.shelve(shelved);
+  dram.shelve(reused);
+  dram.release_idle();
+  EXPECT_EQ(in_the_kernel(), MiB(13));
+  dram.shelve(*dram.unshelve(MiB(3)));
+  dram.release_idle();
+  EXPECT_EQ(in_the_kernel(), MiB(3));
+  EXPECT_EQ(dram.held(), MiB(3));
+  EXPECT_EQ(dram.frames(), 2);
+}
+
 }  // namespace
 }  // namespace tierline

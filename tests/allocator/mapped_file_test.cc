@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <array>
+#include <vector>
 
 #include "support/failures.h"
 #include "support/pages.h"
@@ -89,6 +91,19 @@ TEST_F(MappedFileTest, IsNeverWritten) {
 TEST_F(MappedFileTest, DeclinesAShortFileAndABadDescriptor) {
   EXPECT_EQ(map(100, 101), nullptr);
   EXPECT_EQ(MappedFile::open(-1, Bytes(1)), nullptr);
+}
+
+TEST_F(MappedFileTest, MostDescriptorsAreLeftToTheJob) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit low{.rlim_cur = 800, .rlim_max = limit.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &low), 0);
+  std::vector<std::unique_ptr<MappedFile>> files;
+  while (std::unique_ptr<MappedFile> file = map(100, 100)) files.push_back(std::move(file));
+  EXPECT_EQ(files.size(), 100);
+  files.pop_back();
+  EXPECT_NE(map(100, 100), nullptr);
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace

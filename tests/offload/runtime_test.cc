@@ -9,6 +9,7 @@
 #include "offload/fixed_runtime.h"
 #include "support/failures.h"
 #include "support/scratch_tree.h"
+#include "tierline/allocator/machine.h"
 
 namespace tierline {
 namespace {
@@ -281,6 +282,13 @@ TEST(Runtime, ADiskThatFillsUpLeavesTheRestToAnother) {
   FixedRuntime runtime({{tree.folder("a")}, {tree.folder("b")}});
   EXPECT_TRUE(holds(filled(kCapacity * 3, 1), 1));
   EXPECT_LT(std::min(runtime.folder(0).held, runtime.folder(1).held), kCapacity);
+}
+
+TEST(Runtime, DeclinesABlockThatMemoryAndDisksCouldNotHold) {
+  const ScratchTree tree;
+  const FixedRuntime runtime({{.path = tree.root(), .limit = GiB(1)}});
+  const Bytes memory = machine_memory().total;
+  EXPECT_EQ(tierline_allocate((memory + GiB(2)).size(), false), nullptr);
 }
 
 }  // namespace

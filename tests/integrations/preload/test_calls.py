@@ -45,6 +45,14 @@ def test_a_message_larger_than_the_budget_carries_its_descriptor_once(programs):
     programs.check("sockets", "oversized_stream")
 
 
+def test_threads_that_wait_in_read_leave_the_budget_to_others(programs):
+    programs.check("sockets", "waiting_readers")
+
+
+def test_the_programs_own_protection_holds_and_loses_no_write(programs, route):
+    programs.check("pins", "protected", route=route)
+
+
 def test_stacks_stream_buffers_and_locked_memory_stay_put(programs, route):
     programs.check("pins", "held", route=route)
 

@@ -146,7 +146,7 @@ static void jump_out(int signal) { siglongjmp(timed_out, signal); }
 static void abandoned(void) {
   CHECK(pipe(empty_pipe) == 0);
   pthread_t reader = spawn(read_for_ever, buffer = evicted());
-  while (resident(buffer, LARGE) < LARGE) usleep(1000);
+  while (resident(buffer, MIB) < MIB) usleep(1000);
   void* result;
   CHECK(pthread_cancel(reader) == 0 && pthread_join(reader, &result) == 0);
   CHECK(result == PTHREAD_CANCELED && is_filled(push_out(buffer, LARGE), LARGE));

@@ -1,6 +1,7 @@
 // Memory that others go on using after the call that named it.
 
 #include <aio.h>
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include "support.h"
@@ -50,6 +51,37 @@ static void held(void) {
   CHECK(is_filled(evicted(), LARGE));
 }
 
+static sigjmp_buf after_fault;
+
+static void leave_fault(int number) { siglongjmp(after_fault, number); }
+
+static bool write_faults(volatile char* byte) {
+  if (sigsetjmp(after_fault, 1) != 0) return true;
+  *byte = '!';
+  return false;
+}
+
+static void protected(void) {
+  char* guarded = evicted();
+  signal(SIGSEGV, leave_fault);
+  CHECK(mprotect(guarded + 4096, 4096, PROT_READ) == 0);
+  churn();
+  CHECK(write_faults(guarded + 4096) && write_faults(guarded + 4096));
+  CHECK(is_filled(guarded, LARGE) && !write_faults(guarded));
+  CHECK(mprotect(guarded, 8192, PROT_READ | PROT_WRITE) == 0 && !write_faults(guarded + 4096));
+
+  // Asking for what the memory seems to have already must not hide a write to a clean part.
+  char* clean = evicted();
+  CHECK(is_filled(clean, LARGE) && mprotect(clean, 2 * MIB, PROT_READ | PROT_WRITE) == 0);
+  clean[5] = '!';
+  CHECK(push_out(clean, LARGE)[5] == '!');
+
+  if (getenv("RUNTIME_LIBRARY") != NULL) return;
+  CHECK(mprotect(guarded, 4096, PROT_NONE) == 0);
+  free(guarded);
+  CHECK(!write_faults(block(LARGE + 1)));
+}
+
 static void too_much(void) { CHECK(mlock(block(OVERSIZED), OVERSIZED) == -1 && errno == ENOMEM); }
 
 static void cuda(void) {
@@ -64,6 +96,7 @@ static void cuda(void) {
 
 int main(int argc, char** argv) {
   SCENARIO(held);
+  SCENARIO(protected);
   SCENARIO(too_much);
   SCENARIO(cuda);
   return 3;

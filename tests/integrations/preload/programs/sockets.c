@@ -83,8 +83,30 @@ static void oversized_stream(void) {
   CHECK(is_filled(bytes, OVERSIZED) && peak_resident() <= BUDGET);
 }
 
+static int pipe_ends[2];
+
+static void* wait_for_the_end(void* unused) {
+  CHECK(read(pipe_ends[0], block(OVERSIZED), OVERSIZED) == 0);
+  return unused;
+}
+
+static void waiting_readers(void) {
+  pthread_t readers[16];
+  churn();
+  CHECK(pipe(pipe_ends) == 0);
+  for (int i = 0; i < 16; ++i) readers[i] = spawn(wait_for_the_end, NULL);
+  usleep(300000);
+  // Most of the budget is still there for other blocks.
+  char* bytes = block(BUDGET / 4);
+  for (int pass = 0; pass < 3; ++pass) fill(bytes, BUDGET / 4);
+  CHECK(resident(bytes, BUDGET / 4) == BUDGET / 4 && close(pipe_ends[1]) == 0);
+  for (int i = 0; i < 16; ++i) CHECK(pthread_join(readers[i], NULL) == 0);
+  CHECK(peak_resident() <= BUDGET);
+}
+
 int main(int argc, char** argv) {
   SCENARIO(datagrams);
+  SCENARIO(waiting_readers);
   SCENARIO(oversized_stream);
   return 3;
 }
