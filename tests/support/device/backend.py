@@ -41,6 +41,8 @@ def register():
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     # Without it the Hugging Face Trainer knows only a fixed list of devices.
     os.environ.setdefault("ACCELERATE_TORCH_DEVICE", "sim:0")
+    # from_pretrained would look for kernels to download, and rejects a device that has none.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
 
 
 def is_available():
