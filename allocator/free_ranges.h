@@ -16,6 +16,8 @@ class FreeRanges {
   std::optional<Bytes> take(Bytes size, std::optional<Bytes> end = std::nullopt);
   // Frees any range that is not free, whether or not one take returned it whole.
   void give(Bytes offset, Bytes size);
+  // Takes the whole of the free range that starts at `offset`.
+  void withdraw(Bytes offset) { erase(by_offset_.find(offset)); }
 
  private:
   using ByOffset = std::map<Bytes, Bytes>;

@@ -5,7 +5,7 @@ set_target_properties(tierline_preload PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS tierline tierline_preload LIBRARY DESTINATION lib)
 
 install(FILES allocator/units.h allocator/units_text.h DESTINATION include/tierline/allocator)
-install(FILES offload/api.h DESTINATION include/tierline/offload)
+install(FILES offload/api.h offload/device_api.h DESTINATION include/tierline/offload)
 install(FILES offload/libc/patch.h DESTINATION include/tierline/offload/libc)
 install(FILES integrations/torch/torch.h DESTINATION include/tierline)
 # The plugin ships as source, because it must be compiled against the user's own libtorch.

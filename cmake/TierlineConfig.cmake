@@ -43,7 +43,7 @@ file(GLOB Tierline_PLUGIN_SOURCES "${Tierline_PREFIX}/share/torch/*.cc")
 add_library(tierline_torch SHARED EXCLUDE_FROM_ALL ${Tierline_PLUGIN_SOURCES})
 add_library(Tierline::torch ALIAS tierline_torch)
 set_target_properties(tierline_torch PROPERTIES
-  CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON)
+  CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON UNITY_BUILD ON)
 # Whatever your build type: NDEBUG changes libtorch's class layouts, and every operator passes here.
 target_compile_options(tierline_torch PRIVATE -O2 -DNDEBUG)
 target_include_directories(tierline_torch SYSTEM PUBLIC
@@ -51,3 +51,9 @@ target_include_directories(tierline_torch SYSTEM PUBLIC
 target_link_libraries(tierline_torch
   PUBLIC Tierline::runtime "${Tierline_TORCH}/lib/libtorch_cpu.so" "${Tierline_TORCH}/lib/libc10.so"
   PRIVATE ${CMAKE_DL_LIBS})
+
+# A program that uses CUDA has called find_package(Torch), which finds the toolkit.
+if(TARGET CUDA::cudart AND EXISTS "${Tierline_TORCH}/lib/libc10_cuda.so")
+  target_sources(tierline_torch PRIVATE "${Tierline_PREFIX}/share/torch/cuda/cuda.cc")
+  target_link_libraries(tierline_torch PRIVATE CUDA::cudart "${Tierline_TORCH}/lib/libc10_cuda.so")
+endif()

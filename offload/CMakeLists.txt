@@ -1,4 +1,4 @@
-tierline_layer(offload ABOVE policy FOLDERS libc)
+tierline_layer(offload ABOVE policy FOLDERS device libc)
 
 # libtierline.so, the one runtime of a process. It exports api.h and nothing else, and carries its
 # own C++ library, so that preloading it never decides which libstdc++ the job gets.

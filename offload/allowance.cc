@@ -39,6 +39,11 @@ void Allowance::set_aside(Bytes bytes, Duration time) {
   renew();
 }
 
+void Allowance::end_aside() {
+  aside_until_ = {};
+  renew();
+}
+
 Bytes Allowance::capacity() {
   if (memory_.dram().zeroed() - zeroed_at_renewal_ >= kGrowthPerRenewal) renew();
   return capacity_;

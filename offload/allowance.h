@@ -22,12 +22,15 @@ class Allowance {
 
   // Keeps this much more of the capacity free for a while, as far as the job can do without it.
   void set_aside(Bytes bytes, Duration time);
+  void end_aside();
 
   Bytes capacity();
   void renew();
   // A thread is waiting for memory.
   void note_wait();
 
+  // What the job's room lacks for this process to work in it. Negative if it has more.
+  [[nodiscard]] Bytes missing() const;
   // The message, if the budget leaves too little for tensors now.
   [[nodiscard]] std::optional<std::string> shortfall(Bytes more_locked = {}) const;
   // Throws that message once it has been true for too long to be a passing peak.
@@ -46,8 +49,6 @@ class Allowance {
  private:
   // What is locked, and this many parts more.
   [[nodiscard]] Bytes with_parts(std::int64_t count) const;
-  // What the job's room lacks for this process to work in it. Negative if it has more.
-  [[nodiscard]] Bytes missing() const;
   [[nodiscard]] Bytes least() const;
   [[nodiscard]] std::string complaint(Bytes more_locked) const;
 

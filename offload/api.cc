@@ -20,29 +20,6 @@ namespace {
 
 std::atomic<Runtime*> current;
 
-Runtime* running() { return current.load(std::memory_order_acquire); }
-
-// Calls the runtime on behalf of code that can take neither an exception nor a change of errno.
-template <typename Call>
-auto or_stop(Call call) noexcept {
-  struct KeepErrno {  // NOLINT(cppcoreguidelines-special-member-functions)
-    int saved = errno;
-    ~KeepErrno() { errno = saved; }
-  } const keep;
-  try {
-    return call(*running());
-  } catch (const std::exception& error) {
-    os::stop(error.what());
-  }
-}
-
-const char* keep_text(const std::optional<std::string>& text) {
-  thread_local std::string kept;
-  if (!text) return nullptr;
-  kept = *text;
-  return kept.c_str();
-}
-
 template <typename Call>
 const char* message_from(Call call) noexcept {
   try {
@@ -80,6 +57,15 @@ void after_fork_in_child() {
 }
 
 }  // namespace
+
+Runtime* running() { return current.load(std::memory_order_acquire); }
+
+const char* keep_text(const std::optional<std::string>& text) {
+  thread_local std::string kept;
+  if (!text) return nullptr;
+  kept = *text;
+  return kept.c_str();
+}
 
 void set_running(Runtime* runtime) {
   static std::once_flag once;

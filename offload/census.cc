@@ -14,6 +14,7 @@ namespace {
 // Time between two rounds of a job, as a multiple of what the job costs.
 constexpr int kSearchPause = 50;
 constexpr int kMeasurementPause = 50;
+constexpr Duration kLeastSearchPause = std::chrono::milliseconds(10);
 constexpr int kMostMeasurements = 2;
 // A collection of Python's garbage may start to copy pages at any time.
 constexpr double kLeastCopyingShare = 0.25;
@@ -86,6 +87,7 @@ Census::Reading Census::read() const {
 }
 
 void Census::find_descendants(Duration now) {
+  next_search_ = now + kLeastSearchPause;
   const pid_t newest = os::newest_pid();
   if (std::exchange(newest_pid_, newest) == newest && newest != 0) return;
   const Duration start = os::thread_cpu_time();
@@ -96,7 +98,7 @@ void Census::find_descendants(Duration now) {
       if (child != getpid()) descendants_.push_back(child);
     }
   }
-  next_search_ = now + ((os::thread_cpu_time() - start) * kSearchPause);
+  next_search_ += ((os::thread_cpu_time() - start) * kSearchPause);
 }
 
 void Census::measure(Duration now, const Reading& reading) {

@@ -1,7 +1,5 @@
 #include "tierline/offload/file_pages.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "tierline/allocator/os/process.h"
@@ -9,9 +7,9 @@
 
 namespace tierline {
 
-Bytes FilePages::limit(Bytes allowance) {
-  Bytes pages = os::footprint(getpid()).from_files;
+Bytes FilePages::limit(Bytes pages, Bytes allowance) {
   kept_ = std::min(kept_, pages);
+  if (pages > kept_ + allowance) pages = os::own_footprint().from_files;
   if (pages > kept_ + allowance) {
     Bytes left = release();
     if (left > kept_ + (allowance / 2)) {
@@ -33,7 +31,7 @@ Bytes FilePages::release() {
       os::page_out(mapping.range);
     }
   }
-  return os::footprint(getpid()).from_files;
+  return os::own_footprint().from_files;
 }
 
 }  // namespace tierline

@@ -11,9 +11,9 @@ namespace tierline {
 
 class FilePages {
  public:
-  // Releases the pages if they have grown by more than `allowance` since they were last released.
+  // Releases them if `pages`, a recent count, has grown by more than `allowance` since last time.
   // Returns the room to keep free for those that will take their place.
-  Bytes limit(Bytes allowance);
+  Bytes limit(Bytes pages, Bytes allowance);
 
  private:
   // What is left.

@@ -91,9 +91,7 @@ void HostMemory::unprotect(PartId id) {
 
 void HostMemory::evict(PartId id) { release_frames(blocks_[id]); }
 
-TierId HostMemory::start_write(PartId id) {
-  BlockTable::Part& part = blocks_[id];
-  const Bytes size = Bytes::of(part.range.size());
+HostMemory::Reserved HostMemory::reserve(Bytes size) {
   std::vector<TierId> tiers;
   for (std::size_t at = first_open_link_; at < links_.size(); ++at) {
     tiers.push_back(static_cast<TierId>(at + 1));
@@ -102,19 +100,33 @@ TierId HostMemory::start_write(PartId id) {
   std::ranges::sort(
       tiers, {}, [&](TierId tier) { return std::pair(link(tier).in_flight, link(tier).written); });
   for (const TierId tier : tiers) {
-    part.copy = link(tier).tier->reserve(size);
-    if (!part.copy) {
+    std::shared_ptr<Extent> extent = link(tier).tier->reserve(size);
+    if (!extent) {
       owner_.drop_copies();
-      part.copy = link(tier).tier->reserve(size);
+      extent = link(tier).tier->reserve(size);
     }
-    if (!part.copy) continue;
-    os::protect(part.range, os::Access::kRead);
-    link(tier).in_flight += size;
+    if (!extent) continue;
     link(tier).written += size;
-    transfers_->start({.part = id, .tier = tier, .extent = part.copy, .from = part.range});
-    return tier;
+    return {tier, std::move(extent)};
   }
   fail_for_space();
+}
+
+void HostMemory::stop_growing() {
+  for (Link& each : links_) {
+    if (each.written > Bytes()) each.tier->stop_growing();
+  }
+}
+
+TierId HostMemory::start_write(PartId id) {
+  BlockTable::Part& part = blocks_[id];
+  const Bytes size = Bytes::of(part.range.size());
+  const auto [tier, extent] = reserve(size);
+  part.copy = extent;
+  os::protect(part.range, os::Access::kRead);
+  link(tier).in_flight += size;
+  transfers_->start({.part = id, .tier = tier, .extent = part.copy, .from = part.range});
+  return tier;
 }
 
 void HostMemory::start_read(PartId id) {
@@ -126,7 +138,7 @@ void HostMemory::start_read(PartId id) {
 void HostMemory::finish(Transfer& transfer) {
   if (transfer.into.empty()) {
     link(transfer.tier).in_flight -= Bytes::of(transfer.from.size());
-    if (transfer.refused) link(transfer.tier).tier->stop_growing();
+    if (transfer.refused) stop_growing();
   } else {
     dram_.install(transfer.into, blocks_[transfer.part].range);
   }
@@ -156,7 +168,7 @@ void HostMemory::release_frames(BlockTable::Part& part) {
 }
 
 void HostMemory::fail_for_space() {
-  Bytes live;
+  Bytes live = lent_;
   blocks_.for_each(
       [&](PartId, const BlockTable::Part& part) { live += Bytes::of(part.range.size()); });
   std::vector<std::string> names = tier_names();

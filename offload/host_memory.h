@@ -45,6 +45,17 @@ class HostMemory final : public Mover {
   // `intact` lets the block be reused as it is.
   void retire(Block& block, bool intact);
 
+  struct Reserved {
+    TierId tier;
+    std::shared_ptr<Extent> extent;
+  };
+  // A place for a copy. Throws if no tier has one.
+  Reserved reserve(Bytes size);
+  // After a write has found no space.
+  void stop_growing();
+  // Counts the places that devices have.
+  void count_lent(Bytes change) { lent_ += change; }
+
   Duration now() override;
   Bytes capacity() override { return owner_.capacity(); }
   int depth() override;
@@ -94,6 +105,7 @@ class HostMemory final : public Mover {
   std::vector<Link> links_;
   std::size_t first_open_link_ = 0;
   Bytes inherited_;
+  Bytes lent_;
   std::unique_ptr<Transfers> transfers_;
 };
 

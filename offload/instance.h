@@ -1,6 +1,12 @@
 // The runtime that api.h, the fault handler and fork serve.
 #pragma once
 
+#include <cerrno>
+#include <exception>
+#include <optional>
+#include <string>
+
+#include "tierline/allocator/os/seam.h"
 #include "tierline/offload/runtime.h"
 
 namespace tierline {
@@ -8,5 +14,23 @@ namespace tierline {
 // tierline_start calls this with a runtime that is never destroyed. Tests pass their own, and null
 // before they destroy it.
 void set_running(Runtime* runtime);
+Runtime* running();
+
+// Calls the runtime on behalf of code that can take neither an exception nor a change of errno.
+template <typename Call>
+auto or_stop(Call call) noexcept {
+  struct KeepErrno {  // NOLINT(cppcoreguidelines-special-member-functions)
+    int saved = errno;
+    ~KeepErrno() { errno = saved; }
+  } const keep;
+  try {
+    return call(*running());
+  } catch (const std::exception& error) {
+    os::stop(error.what());
+  }
+}
+
+// Valid until this thread's next call.
+const char* keep_text(const std::optional<std::string>& text);
 
 }  // namespace tierline

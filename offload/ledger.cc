@@ -28,7 +28,8 @@ class JobLedger final : public Ledger {
       : table_(table), self_(table.enrol(arena)), census_(table), forked_(forked) {}
 
   void survey(Duration now) override {
-    self_.reserved = table_.pressed ? file_pages_.limit(file_page_allowance_) : Bytes();
+    self_.reserved =
+        table_.pressed ? file_pages_.limit(own_file_pages_, file_page_allowance_) : Bytes();
     const Census::Count& count = census_.take(now, tolerance_);
     const std::scoped_lock lock(mutex_);
     count_ = count;
@@ -46,7 +47,8 @@ class JobLedger final : public Ledger {
     self_.inherited = claim.inherited;
     self_.wanted = claim.wanted;
     if (pressed) table_.pressed = true;
-    const os::Footprint own = os::footprint(getpid());
+    const os::Footprint own = os::own_footprint();
+    own_file_pages_ = own.from_files;
 
     const std::scoped_lock lock(mutex_);
     Bytes held = claim.held;
@@ -97,6 +99,7 @@ class JobLedger final : public Ledger {
   bool forked_;
   std::vector<Claim> others_;
   FilePages file_pages_;
+  std::atomic<Bytes> own_file_pages_;
   std::atomic<Bytes> file_page_allowance_ = GiB(1);
   std::atomic<Bytes> tolerance_;
   std::mutex mutex_;

@@ -18,6 +18,8 @@ class Mover {
   virtual Bytes capacity() = 0;
   // How many transfers in one direction keep the links busy.
   virtual int depth() = 0;
+  // How late a transfer may be for reasons other than its size.
+  virtual Duration latency() { return std::chrono::milliseconds(30); }
 
   // Gives a part that was never touched its memory.
   virtual void back(PartId part) = 0;

@@ -35,6 +35,11 @@ void set_ram(Options& options, std::string_view value) {
   options.ram = read_capacity(value, machine_memory().limit);
 }
 
+void set_vram(Options& options, std::string_view value) {
+  read_capacity(value, GiB(16));
+  options.vram = value;
+}
+
 void add_spill(Options& options, std::string_view value) {
   for (const NamedFolder& named : read_folder_list(value)) {
     const FolderFacts facts = inspect_folder(named.path);
@@ -108,12 +113,12 @@ struct Option {
 
 constexpr std::array<Option, 11> kOptions = {{
     {"ram", "TIERLINE_RAM", set_ram},
+    {"vram", "TIERLINE_VRAM", set_vram},
     {"spill", "TIERLINE_SPILL", add_spill},
     {"policy", "TIERLINE_POLICY", set_policy},
     {"trace", "TIERLINE_TRACE", set_trace},
     {"stats", "TIERLINE_STATS", set_stats},
     {"quiet", "TIERLINE_QUIET", set_quiet},
-    {"vram", "TIERLINE_VRAM", refuse_unavailable},
     {"pmem", "TIERLINE_PMEM", refuse_unavailable},
     {"far_node", "TIERLINE_FAR_NODE", refuse_unavailable},
     {"model", "TIERLINE_MODEL", refuse_unavailable},
@@ -145,7 +150,7 @@ Options resolve_options(std::span<const Setting> settings) {
   for (const Setting& setting : settings) {
     if (std::ranges::count(kOptions, keyword_of(setting), &Option::keyword) == 0) {
       throw Error(fmt::format(
-          "'{}' is not an option; the options are ram, spill, policy, trace, stats and quiet",
+          "'{}' is not an option; the options are ram, vram, spill, policy, trace, stats and quiet",
           setting.name));
     }
   }

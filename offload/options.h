@@ -22,6 +22,8 @@ struct Options {
   Bytes ram;
   // Nobody asked for `ram`: it is what the machine can spare.
   bool ram_is_default = false;
+  // Checked, or empty for none. It stays text, since a share is of each device's own memory.
+  std::string vram;
   // Checked and absolute. Empty if none was given and the machine has no usable default.
   std::vector<SpillFolder> spill;
   PolicyKind policy = PolicyKind::kAuto;

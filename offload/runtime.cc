@@ -57,6 +57,7 @@ void Runtime::configure(const Options& options) {
     tiers.push_back(std::make_unique<DiskTier>(folder.path, folder.limit));
   }
   const Lock lock = enter();
+  options_ = options;
   memory_.use_tiers(std::move(tiers));
   scheduler_.set_policy(options.policy);
   allowance_.set_budget(options.ram, !options.ram_is_default);
@@ -80,7 +81,7 @@ std::optional<std::string> Runtime::shortfall() {
 }
 
 Statistics Runtime::statistics() {
-  const Lock lock = enter();
+  Lock lock = enter();
   allowance_.renew();
   reporter_.sample(allowance_.balance().resident, memory_.dram().held());
   Statistics figures = reporter_.statistics(memory_.now());
@@ -99,6 +100,9 @@ Statistics Runtime::statistics() {
   figures.steps = profiler.steps();
   figures.operators = profiler.operators();
   figures.planned_operators = profiler.forecast().foreseen();
+  const std::vector<std::function<DeviceFigures()>> devices = devices_;
+  lock.unlock();
+  for (const auto& device : devices) figures.devices.push_back(device());
   return figures;
 }
 

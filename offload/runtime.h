@@ -21,6 +21,7 @@
 #include "tierline/allocator/small_heap.h"
 #include "tierline/offload/allowance.h"
 #include "tierline/offload/api.h"
+#include "tierline/offload/device/host.h"
 #include "tierline/offload/forks.h"
 #include "tierline/offload/host_memory.h"
 #include "tierline/offload/options.h"
@@ -29,14 +30,14 @@
 
 namespace tierline {
 
-class Runtime {
+class Runtime final : public Host {
  public:
   using MakeLedger = std::function<std::unique_ptr<Ledger>(Bytes arena)>;
 
   explicit Runtime(const Options& options, const MakeLedger& make_ledger = make_job_ledger);
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
-  ~Runtime();
+  ~Runtime() override;
 
   void configure(const Options& options);
   std::optional<std::string> shortfall();
@@ -68,6 +69,14 @@ class Runtime {
   ScopeId begin_operator(OperatorId op, Phase phase, std::span<const TierlineOperand> operands);
   void end_operator(ScopeId scope);
   [[nodiscard]] Bytes group_size() const { return memory_.geometry().part * 8; }
+
+  // For devices. `figures` is called with no lock held.
+  Options options();
+  void add_device(std::function<DeviceFigures()> figures);
+  Bytes budget() override;
+  bool lend(Bytes held, Bytes more, const std::function<void()>& take) override;
+  bool recalls(Bytes held) override;
+  std::shared_ptr<Extent> reserve_copy(Bytes size, bool after_refusal) override;
 
   // The three pthread_atfork handlers.
   void before_fork();
@@ -105,6 +114,8 @@ class Runtime {
   Scheduler scheduler_;
   Allowance allowance_;
   Reporter reporter_;
+  Options options_;
+  std::vector<std::function<DeviceFigures()>> devices_;
   Forks forks_;
   SmallHeap small_heap_;
   IdPool<ScopeId> scopes_{1};

@@ -66,6 +66,7 @@ void Runtime::after_fork_in_child() {
   std::ignore = std::exchange(threads_, std::make_unique<Threads>()).release();
   forks_.after_fork_in_child();
   reporter_.after_fork_in_child();
+  devices_.clear();
   scheduler_.forget_threads();
   memory_.blocks().for_each([this](PartId id, BlockTable::Part& part) {
     if (part.inherited || !is_readable(scheduler_.state(id))) return;

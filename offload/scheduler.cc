@@ -106,6 +106,7 @@ void Scheduler::lock(PartId id) {
 void Scheduler::unlock(PartId id) {
   const Part& part = parts_[id];
   if (part.locks > (part.pinned ? 1U : 0U)) parts_.set_locks(id, part.locks - 1);
+  if (part.locks == 0 && !takes_memory(part.state)) std::erase(locked_, id);
   advised_.outdated = true;
 }
 

@@ -6,9 +6,8 @@
 namespace tierline {
 namespace {
 
-// Advice is renewed after this much time, or once this share of the capacity has been touched. Its
-// cost grows with the number of parts, and so the cost per operator stays flat.
-constexpr Duration kAdviceLife = std::chrono::milliseconds(20);
+// Advice is renewed within the links' latency, or once this share of the capacity has been touched.
+// Its cost grows with the number of parts, and so the cost per operator stays flat.
 constexpr std::int64_t kAdvicePerCapacity = 16;
 // Reads for a waiting thread may go beyond the links' depth by this many.
 constexpr int kUrgentReads = 2;
@@ -18,7 +17,7 @@ constexpr int kUrgentReads = 2;
 void Scheduler::pump() {
   if (pressed_ && !draining_ && advised_.outdated &&
       (advised_.touched_since * kAdvicePerCapacity >= mover_.capacity() ||
-       mover_.now() - advised_.time >= kAdviceLife)) {
+       mover_.now() - advised_.time >= mover_.latency() * 2 / 3)) {
     advise();
   }
   do_flushes();
@@ -178,7 +177,8 @@ void Scheduler::advise() {
                              .capacity = mover_.capacity(),
                              .used = parts_.used(),
                              .evicted = activity_.evicted,
-                             .link_speed = link_.speed()});
+                             .link_speed = link_.speed(),
+                             .latency = mover_.latency()});
   advised_ = {.time = mover_.now(), .touches = touches_, .live = parts_.live(), .outdated = false};
 }
 

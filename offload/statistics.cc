@@ -13,6 +13,7 @@ constexpr int kVersion = 1;
 Bytes total(const Statistics& statistics, Bytes TierFigures::* figure) {
   Bytes sum;
   for (const TierFigures& tier : statistics.tiers) sum += tier.*figure;
+  for (const DeviceFigures& device : statistics.devices) sum += device.disk.*figure;
   return sum;
 }
 
@@ -35,17 +36,54 @@ boost::json::object by_class(const Statistics& statistics, const Holdings& holdi
   return classes;
 }
 
+boost::json::object tier_object(std::string_view name, const TierFigures& tier) {
+  return {{"name", name},
+          {"bytes", tier.held.count()},
+          {"peak_bytes", tier.peak.count()},
+          {"read_bytes", tier.read.count()},
+          {"written_bytes", tier.written.count()}};
+}
+
 boost::json::array by_tier(const Statistics& statistics) {
   boost::json::array tiers;
   for (std::size_t at = 0; at < statistics.tier_names.size(); ++at) {
     const TierFigures tier = at < statistics.tiers.size() ? statistics.tiers[at] : TierFigures();
-    tiers.push_back(boost::json::object{{"name", statistics.tier_names[at]},
-                                        {"bytes", tier.held.count()},
-                                        {"peak_bytes", tier.peak.count()},
-                                        {"read_bytes", tier.read.count()},
-                                        {"written_bytes", tier.written.count()}});
+    tiers.push_back(tier_object(statistics.tier_names[at], tier));
   }
   return tiers;
+}
+
+boost::json::array by_device(const Statistics& statistics) {
+  boost::json::array devices;
+  for (const DeviceFigures& each : statistics.devices) {
+    devices.push_back(boost::json::object{
+        {"name", each.name},
+        {"budget_bytes", each.budget.count()},
+        {"margin_bytes", each.margin.count()},
+        {"tensor_bytes", each.tensors.now.count()},
+        {"peak_tensor_bytes", each.tensors.peak.count()},
+        {"tiers",
+         boost::json::array{tier_object(each.name, each.device), tier_object("pinned", each.pinned),
+                            tier_object("disk", each.disk)}},
+        {"evicted_bytes", each.activity.evicted.count()},
+        {"prefetched_bytes", each.activity.prefetched.count()},
+        {"stall_seconds", seconds(each.activity.stalled)},
+        {"steps", each.steps},
+        {"operators", each.operators},
+        {"planned_operators", each.planned_operators},
+    });
+  }
+  return devices;
+}
+
+std::string device_line(const DeviceFigures& device) {
+  const std::string start = fmt::format("{}: a {} budget, for {} of tensors", device.name,
+                                        device.budget.str(), device.tensors.peak.str());
+  if (device.pinned.written == Bytes()) return start + "; nothing had to move";
+  return fmt::format(
+      "{}; up to {} pinned and {} on disk; copied {} out and {} in; stalled {:.1f} s", start,
+      device.pinned.peak.str(), device.disk.peak.str(), device.pinned.written.str(),
+      device.pinned.read.str(), seconds(device.activity.stalled));
 }
 
 }  // namespace
@@ -78,6 +116,7 @@ std::string to_json(const Statistics& statistics) {
       {"step_seconds", seconds(statistics.step_time)},
       {"operators", statistics.operators},
       {"planned_operators", statistics.planned_operators},
+      {"devices", by_device(statistics)},
   });
 }
 
@@ -97,9 +136,10 @@ std::vector<std::string> summarise(const Statistics& statistics) {
     if (places.empty()) continue;
     lines.push_back(fmt::format("  {:<16} {}", kLifetimeNames[lifetime], fmt::join(places, ", ")));
   }
+  for (const DeviceFigures& device : statistics.devices) lines.push_back(device_line(device));
   const Bytes written = total(statistics, &TierFigures::written);
   if (written + statistics.activity.evicted == Bytes()) {
-    lines.emplace_back("everything fitted, so nothing was written to disk");
+    lines.emplace_back("everything fitted in memory, so nothing was written to disk");
     return lines;
   }
   lines.push_back(fmt::format("stalled {:.1f} s of {:.1f} s, in {} steps",

@@ -10,16 +10,30 @@
 
 namespace tierline {
 
-struct Statistics {
-  struct Level {
-    Bytes now;
-    Bytes peak;
-    void set(Bytes value) {
-      now = value;
-      peak = std::max(peak, value);
-    }
-  };
+struct Level {
+  Bytes now;
+  Bytes peak;
+  void set(Bytes value) {
+    now = value;
+    peak = std::max(peak, value);
+  }
+};
 
+struct DeviceFigures {
+  std::string name;
+  Bytes budget;
+  Bytes margin;
+  Level tensors;
+  TierFigures device;
+  TierFigures pinned;
+  TierFigures disk;
+  Activity activity;
+  std::int64_t steps = 0;
+  std::int64_t operators = 0;
+  std::int64_t planned_operators = 0;
+};
+
+struct Statistics {
   Bytes budget;
   Level resident;
   Level other;
@@ -36,6 +50,7 @@ struct Statistics {
   std::int64_t steps = 0;
   std::int64_t operators = 0;
   std::int64_t planned_operators = 0;
+  std::vector<DeviceFigures> devices;
 };
 
 std::string to_json(const Statistics& statistics);

@@ -8,6 +8,7 @@ namespace tierline {
 namespace {
 
 void carry_out(Transfer& transfer) {
+  if (transfer.prepare) transfer.prepare();
   if (!transfer.into.empty()) return transfer.extent->read(transfer.into);
   try {
     transfer.extent->write(transfer.from);

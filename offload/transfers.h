@@ -19,8 +19,9 @@ struct Transfer {
   PartId part{};
   TierId tier{};
   std::shared_ptr<Extent> extent;
-  Range from;         // Of a write.
-  Dram::Staged into;  // Of a read.
+  Range from;                     // Of a write.
+  Dram::Staged into;              // Of a read.
+  std::function<void()> prepare;  // If any, runs first, without the mutex.
   bool refused = false;
 };
 

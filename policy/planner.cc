@@ -8,9 +8,8 @@
 namespace tierline {
 namespace {
 
-// A transfer is due when it would finish just in time at half the measured speed, with this lead.
+// A transfer is due when it would finish just in time at half the measured speed.
 constexpr double kSafety = 2.0;
-constexpr Duration kLead = std::chrono::milliseconds(30);
 
 // The memory that the job needs at a moment ahead, if nothing were evicted until then.
 struct Moment {
@@ -24,7 +23,7 @@ struct Moment {
 Duration link_time(Bytes bytes, const Situation& situation) {
   const std::chrono::duration<double> time(static_cast<double>(bytes.count()) /
                                            situation.link_speed);
-  return std::chrono::duration_cast<Duration>(time * kSafety) + kLead;
+  return std::chrono::duration_cast<Duration>(time * kSafety) + situation.latency;
 }
 
 std::vector<Ranked> foresee(const Forecast& forecast, const Situation& situation, Duration start) {

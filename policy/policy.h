@@ -29,6 +29,7 @@ struct Situation {
   Bytes used;
   Bytes evicted;        // So far.
   double link_speed{};  // Bytes per second to and from the tiers below, taken together.
+  Duration latency{};   // How late a transfer may be for reasons other than its size.
 };
 
 struct Advice {

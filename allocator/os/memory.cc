@@ -1,12 +1,14 @@
 #include "tierline/allocator/os/memory.h"
 
 #include <fmt/format.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <limits>
 #include <string_view>
 
 #include "tierline/allocator/os/file.h"
@@ -65,8 +67,13 @@ void unmap(Range range) {
 
 void clear(Range range) { map_over(range, PROT_NONE); }
 
-void populate(Range range) {
+void populate(Range range, int node) {
   map_over(range, PROT_READ | PROT_WRITE);
+  if (node >= 0 && node < std::numeric_limits<unsigned long>::digits - 1) {
+    const unsigned long nodes = 1UL << node;
+    // Containers may deny this call, which costs speed only.
+    syscall(SYS_mbind, range.data(), range.size(), MPOL_PREFERRED, &nodes, sizeof nodes * 8, 0);
+  }
   // Both are only faster ways to the same result, and older kernels refuse them.
   madvise(range.data(), range.size(), MADV_HUGEPAGE);
   if (madvise(range.data(), range.size(), MADV_POPULATE_WRITE) == 0) return;

@@ -29,7 +29,8 @@ void unmap(Range range);
 void clear(Range range);
 
 // Backs a reserved range with zeroed, writable, resident memory, in huge pages if there are any.
-void populate(Range range);
+// It comes from the NUMA node `node` if that is not -1 and has some.
+void populate(Range range, int node = -1);
 
 void protect(Range range, Access access);
 

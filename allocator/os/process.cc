@@ -50,6 +50,15 @@ Footprint footprint(pid_t pid) {
           .shared = size_field(text, "\nRssShmem:")};
 }
 
+Footprint own_footprint() {
+  const std::string text = read_text("/proc/self/statm");
+  char* rest = nullptr;
+  const std::int64_t pages = std::strtoll(text.c_str(), &rest, 10);
+  return {.address_space = kPage * pages,
+          .resident = kPage * std::strtoll(rest, &rest, 10),
+          .from_files = kPage * std::strtoll(rest, nullptr, 10)};
+}
+
 Sharing sharing(pid_t pid) {
   const std::string text = read_text(fmt::format("/proc/{}/smaps_rollup", pid));
   return {.anonymous = size_field(text, "\nAnonymous:"),

@@ -23,6 +23,8 @@ struct Footprint {
 
 // Takes microseconds.
 Footprint footprint(pid_t pid);
+// Takes a fraction of that. Shared memory counts as being from files.
+Footprint own_footprint();
 
 // Resident memory by kind. A `_share` divides each page among the processes that map it.
 struct Sharing {

@@ -31,12 +31,13 @@ void add_tier_settings(CLI::App& app) {
 }
 
 void add_job_settings(CLI::App& app) {
+  add_setting(app, "--vram", "SIZE", "Memory reserved on each GPU: 20G, 50% [what can be spared]");
   add_setting(app, "--policy", "auto|plan|lru", "What decides which data moves [auto]");
   add_setting(app, "--trace", "FILE", "Record a trace");
   add_setting(app, "--stats", "FILE", "Write the closing figures as JSON");
   app.add_flag("-q,--quiet")->description("Print no closing summary")->group(kGroup);
   // Hidden, and known only so that the parser of options can refuse them by name.
-  for (const char* name : {"--vram", "--pmem", "--far-node", "--model"}) {
+  for (const char* name : {"--pmem", "--far-node", "--model"}) {
     add_setting(app, name, "", "")->group("");
   }
   app.add_flag("--host-optimizer")->group("");

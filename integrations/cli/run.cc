@@ -39,6 +39,7 @@ const char* policy_name(PolicyKind policy) {
 // Sizes go as bytes and paths as absolute ones, so that every process of the job reads the same.
 void export_options(const Options& options) {
   if (!options.ram_is_default) set("TIERLINE_RAM", std::to_string(options.ram.count()));
+  if (!options.vram.empty()) set("TIERLINE_VRAM", options.vram);
   std::string spill;
   for (const SpillFolder& folder : options.spill) {
     // The slash tells where a name ends, whatever commas and colons it has.

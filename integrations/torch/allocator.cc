@@ -10,7 +10,7 @@ namespace {
 c10::Allocator* stock = nullptr;
 
 // The raw interface frees through this too, with pointers from before the allocator changed.
-void release(void* pointer) {
+void free_tensor(void* pointer) {
   if (!tierline_owns(pointer) || tierline_usable_size(pointer) != 0) {
     return stock->raw_deallocate(pointer);
   }
@@ -28,10 +28,10 @@ class Allocator final : public c10::Allocator {
     if (pointer == nullptr) return stock->allocate(size);
     if (tierline_wants_operators()) watch_operators();
     c10::profiledCPUMemoryReporter().New(pointer, size);
-    return {pointer, pointer, &release, c10::Device(c10::DeviceType::CPU)};
+    return {pointer, pointer, &free_tensor, c10::Device(c10::DeviceType::CPU)};
   }
 
-  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &release; }
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &free_tensor; }
 
   void copy_data(void* to, const void* from, std::size_t size) const override {
     default_copy_data(to, from, size);

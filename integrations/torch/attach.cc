@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "device_attach.h"
+#include "device_scopes.h"
 #include "plugin.h"
 #include "torch.h"
 
@@ -18,7 +20,11 @@ extern "C" [[gnu::visibility("default")]] const char* tierline_torch_attach() no
       std::atexit(tierline_prepare_exit);
     });
     if (tierline_wants_operators()) tierline::plugin::watch_operators();
+    tierline::plugin::attach_devices();
     return nullptr;
+  } catch (const tierline::Error& error) {
+    message = error.what();
+    return message.c_str();
   } catch (const std::exception& error) {
     message = std::string("cannot attach to this build of torch: ") + error.what();
     return message.c_str();
@@ -39,12 +45,17 @@ void require_enabled() {
 }  // namespace
 
 void enable(const Settings& settings) {
-  const std::string ram = settings.ram ? std::to_string(settings.ram->count()) + "B" : "";
+  const auto text = [](std::optional<Bytes> size) {
+    return size ? std::to_string(size->count()) + "B" : "";
+  };
+  const std::string ram = text(settings.ram);
+  const std::string vram = text(settings.vram);
   std::vector<TierlineSetting> given;
   const auto add = [&](const char* name, const std::string& value) {
     if (!value.empty()) given.push_back({name, value.c_str()});
   };
   add("ram", ram);
+  add("vram", vram);
   for (const std::string& folder : settings.spill) add("spill", folder);
   add("policy", settings.policy);
   add("trace", settings.trace);
@@ -62,6 +73,12 @@ std::string stats() {
 
 void pin(const at::TensorBase& tensor) {
   require_enabled();
+  if (!tensor.is_cpu()) {
+    plugin::DeviceOperands storages;
+    if (plugin::backend().calls == nullptr) return;
+    plugin::collect_storages(*tensor.unsafeGetTensorImpl(), {}, storages);
+    return plugin::pin_storages(storages, "tierline::pin");
+  }
   check(tierline_pin(tensor.storage().data(), tensor.storage().nbytes()));
 }
 

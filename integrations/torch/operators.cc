@@ -1,12 +1,13 @@
 // Announces operators to the runtime, through a boxed kernel at BackendSelect. That key is below
 // autograd and autocast, so it sees what really runs, and it is active on every thread.
 //
-// An announcement is only a hint. Whatever is left out or wrong here is put right by a fault.
+// On the host an announcement is only a hint, and a fault puts right whatever is left out. A device
+// has no faults: its kernels find what is announced here, and what they ask to write to.
 #include <ATen/core/Tensor.h>
-#include <c10/core/GradMode.h>
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -17,11 +18,6 @@
 
 #include "plugin.h"
 
-// From torch/csrc/autograd/graph_task.h, which would double the time to build the plugin.
-namespace torch::autograd {
-TORCH_API int get_current_graph_task_id();
-}
-
 namespace tierline::plugin {
 namespace {
 
@@ -29,12 +25,12 @@ constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
 
 thread_local TierlineScope* running_scope = nullptr;
 
-class Scope {
+class HostScope {
  public:
-  Scope() { running_scope = &scope_; }
-  Scope(const Scope&) = delete;
-  Scope& operator=(const Scope&) = delete;
-  ~Scope() {
+  HostScope() { running_scope = &scope_; }
+  HostScope(const HostScope&) = delete;
+  HostScope& operator=(const HostScope&) = delete;
+  ~HostScope() {
     running_scope = nullptr;
     if (scope_.id != 0) tierline_end_operator(&scope_);
   }
@@ -47,22 +43,29 @@ class Scope {
 
 class Announcer final : public c10::OperatorKernel {
  public:
-  explicit Announcer(c10::OperatorName name) : name_(std::move(name)) {}
+  Announcer(const c10::OperatorName& name, bool on_host)
+      : name_(c10::toString(name)), on_host_(on_host) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
-    const bool cpu = keys.has_backend(c10::BackendComponent::CPUBit);
+    const bool host =
+        on_host_ && running_scope == nullptr && keys.has_backend(c10::BackendComponent::CPUBit);
+    const bool device = has_managed_device(keys);
     // The Python dispatcher is above every key, and is asked again at each redispatch.
     keys = keys & (c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey) |
                    c10::DispatchKeySet(c10::DispatchKey::PythonDispatcher));
-    if (running_scope != nullptr || !cpu) return op.redispatchBoxed(keys, stack);
+    if (!host && !device) return op.redispatchBoxed(keys, stack);
     std::call_once(described_, [&] {
-      id_ = tierline_operator_id(c10::toString(name_).c_str());
+      id_ = tierline_operator_id(name_.c_str());
       splittable_ = is_splittable(op.schema());
     });
-    if (!splittable_) return announce(op, keys, *stack);
-    call_in_groups(op.schema(), *stack,
-                   [&](torch::jit::Stack& group) { announce(op, keys, group); });
+    const auto call = [&](torch::jit::Stack& group) {
+      const auto run = [&] {
+        return host ? announce(op, keys, group) : op.redispatchBoxed(keys, &group);
+      };
+      return device ? call_on_device(op, name_, id_, group, run) : run();
+    };
+    return splittable_ ? call_in_groups(op.schema(), *stack, call) : call(*stack);
   }
 
  private:
@@ -79,58 +82,67 @@ class Announcer final : public c10::OperatorKernel {
     const std::vector<c10::Argument>& arguments = op.schema().arguments();
     for (std::size_t at = 0; at < arguments.size(); ++at) {
       const c10::IValue& value = torch::jit::peek(stack, at, arguments.size());
-      written = arguments[at].alias_info() != nullptr && arguments[at].alias_info()->isWrite();
+      written = is_written(arguments[at]);
       add(value);
       if (value.isTensorList() || value.isOptionalTensorList()) {
         std::ranges::for_each(value.toListRef(), add);
       }
     }
-    Scope scope;
+    HostScope scope;
     if (!operands.empty()) {
       tierline_begin_operator(scope.get(), id_, current_phase(), operands.data(), operands.size());
     }
     op.redispatchBoxed(keys, &stack);
   }
 
-  c10::OperatorName name_;
+  std::string name_;
+  bool on_host_;
   std::once_flag described_;
   std::uint32_t id_ = 0;
   bool splittable_ = false;
 };
-
-bool is_trainable(const at::TensorBase& tensor) {
-  if (!tensor.requires_grad()) return false;
-  const at::TensorBase& base = tensor.is_view() ? tensor._base() : tensor;
-  return base.requires_grad() && base.is_leaf();
-}
 
 bool mentions_tensor(const c10::TypePtr& type) {
   return type->kind() == c10::TypeKind::TensorType ||
          std::ranges::any_of(type->containedTypes(), mentions_tensor);
 }
 
-// Whether the operator reads or writes the elements of its operands itself. One that may return a
-// view, such as `contiguous`, copies through another operator when it has to.
-bool touches_elements(const c10::OperatorHandle& op) {
+bool is_tensor(const c10::Argument& argument) { return mentions_tensor(argument.type()); }
+
+// Whether the operator may read or write the elements of its operands itself. One that may return
+// a view, such as `contiguous`, copies through another operator when it has to.
+bool may_touch_elements(const c10::OperatorHandle& op) {
   const c10::FunctionSchema& schema = op.schema();
-  const auto is_tensor = [](const c10::Argument& each) { return mentions_tensor(each.type()); };
-  const auto is_view = [](const c10::Argument& each) {
-    return each.alias_info() != nullptr && !each.alias_info()->isWrite();
-  };
-  if (std::ranges::none_of(schema.arguments(), is_tensor)) return false;
-  if (std::ranges::any_of(schema.returns(), is_view) || op.hasTag(at::Tag::inplace_view))
-    return false;
   const std::string_view name = schema.name();
-  if (!name.starts_with("aten::")) return true;
+  if (std::ranges::none_of(schema.arguments(), is_tensor)) return false;
+  if (!name.starts_with("aten::") || name.starts_with("aten::resize") ||
+      name == "aten::_lazy_clone") {
+    return true;
+  }
+  const auto is_view = [](const c10::Argument& each) {
+    return each.alias_info() != nullptr && !is_written(each);
+  };
   const bool shape_only = name.ends_with("_like") || name.starts_with("aten::new_") ||
-                          name == "aten::_unsafe_view" || name.starts_with("aten::resize");
-  return !shape_only && (schema.is_mutable() || std::ranges::any_of(schema.returns(), is_tensor));
+                          name.starts_with("aten::is_") || name == "aten::_unsafe_view" ||
+                          name == "aten::record_stream";
+  return !shape_only && std::ranges::none_of(schema.returns(), is_view) &&
+         !op.hasTag(at::Tag::inplace_view);
+}
+
+// Those that only resize, or that give a number, read too little to be worth a hint.
+bool is_worth_a_hint(const c10::FunctionSchema& schema) {
+  const std::string_view name = schema.name();
+  return !name.starts_with("aten::") ||
+         (!name.starts_with("aten::resize") &&
+          (schema.is_mutable() || std::ranges::any_of(schema.returns(), is_tensor)));
 }
 
 // Composites without a kernel of their own are made of operators that are announced.
 bool has_own_kernel(const c10::OperatorHandle& op) {
-  return op.hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
-         !op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
+  using Key = c10::DispatchKey;
+  return !op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd) ||
+         std::ranges::any_of(std::array{Key::CPU, Key::CUDA, Key::PrivateUse1},
+                             [&](Key key) { return op.hasKernelForDispatchKey(key); });
 }
 
 // The dispatcher calls this under its own lock, so kernels are registered later.
@@ -162,13 +174,13 @@ class Watcher final : public c10::OpRegistrationListener {
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
     if (!op || op->hasKernelForDispatchKey(kKey) || !has_own_kernel(*op) ||
-        !touches_elements(*op)) {
+        !may_touch_elements(*op)) {
       return;
     }
     kernels_.push_back(dispatcher.registerImpl(
         name, kKey,
-        c10::KernelFunction::makeFromBoxedKernel(
-            c10::BoxedKernel::makeFromFunctor(std::make_unique<Announcer>(name))),
+        c10::KernelFunction::makeFromBoxedKernel(c10::BoxedKernel::makeFromFunctor(
+            std::make_unique<Announcer>(name, is_worth_a_hint(op->schema())))),
         std::nullopt, nullptr, "tierline"));
   }
 
@@ -195,9 +207,14 @@ void watch_operators() {
 
 TierlineScope* current_scope() { return running_scope; }
 
-TierlinePhase current_phase() {
-  if (torch::autograd::get_current_graph_task_id() >= 0) return kTierlineBackward;
-  return c10::GradMode::is_enabled() ? kTierlineForward : kTierlineNoGrad;
+bool is_trainable(const at::TensorBase& tensor) {
+  if (!tensor.requires_grad()) return false;
+  const at::TensorBase& base = tensor.is_view() ? tensor._base() : tensor;
+  return base.requires_grad() && base.is_leaf();
+}
+
+bool is_written(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
 
 TierlineOperand operand_of(const at::TensorBase& tensor) {

@@ -26,6 +26,7 @@ struct Settings {
   std::string trace{};
   std::string stats{};
   bool quiet = false;
+  std::optional<Bytes> vram{};
 };
 
 // Call before the model is built: tensors that exist already stay where they are.

@@ -55,7 +55,7 @@ class Coverage {
     if (!object.path().empty() && object.holds(known_next(Call::read))) return;
 
     object.for_each_import([&](const Import& import) {
-      if (import.defined_here || is_redirected(import.slot)) return;
+      if (keep_redirected(object, import) || import.defined_here) return;
       const std::optional<Call> call = find_call(import.name);
       if (!call || is_preloaded(*call) || !leads_to_next(import, *call)) return;
       if (object.redirect(import, wrapper(*call)) && import.relocation == kCallRelocation &&

@@ -7,6 +7,7 @@
 extern "C" {
 
 // Points the imports of `symbol` in the object that holds the address `inside` at `replacement`.
+// If `inside` is null, does so in every object, those loaded later too. `symbol` must last.
 // Returns how many table entries changed.
 std::size_t tierline_redirect(const void* inside, const char* symbol, void* replacement) noexcept;
 
@@ -15,7 +16,11 @@ std::size_t tierline_redirect(const void* inside, const char* symbol, void* repl
 
 namespace tierline::libc {
 
-// Whether tierline_redirect has changed this table entry. Only during a visit of objects.
-bool is_redirected(void* const* slot);
+class LoadedObject;
+struct Import;
+
+// Whether the import is tierline_redirect's, which is then in force. Only during a visit of
+// objects.
+bool keep_redirected(LoadedObject& object, const Import& import);
 
 }  // namespace tierline::libc

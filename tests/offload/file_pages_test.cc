@@ -22,7 +22,7 @@ class FilePagesTest : public testing::Test {
  protected:
   FilePagesTest() {
     libc::interpose();
-    pages.limit(MiB(1));
+    pages.limit(os::own_footprint().from_files, MiB(1));
   }
   ~FilePagesTest() override {
     for (char* each : mapped) munmap(each, kSize.size());
@@ -41,9 +41,9 @@ class FilePagesTest : public testing::Test {
   }
 
   Bytes released() {
-    const Bytes before = os::footprint(getpid()).from_files;
-    pages.limit(MiB(4));
-    return before - os::footprint(getpid()).from_files;
+    const Bytes before = os::own_footprint().from_files;
+    pages.limit(before, MiB(4));
+    return before - os::own_footprint().from_files;
   }
 
   ScratchTree tree;

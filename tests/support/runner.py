@@ -1,6 +1,7 @@
 """Runs a job script as stock or under Tierline, measures it from outside, and compares the two."""
 
 import contextlib
+import copy
 import json
 import os
 import pwd
@@ -94,6 +95,7 @@ class Runner:
         self.folder = folder
         self._prefix = []
         self._owner = None
+        self._timeout = TIMEOUT_SECONDS
         # Spinning OpenMP threads make a job many times slower on a busy machine.
         self.environment = clean_environment() | {"OMP_WAIT_POLICY": "PASSIVE"}
         paths = [str(TESTS), self.environment.get("PYTHONPATH")]
@@ -123,6 +125,12 @@ class Runner:
         self.environment |= {"HOME": str(self.folder), "TIERLINE_CACHE": f"{self.folder}/cache"}
         for path in (self.folder, *self.folder.rglob("*")):
             os.chown(path, *self._owner)
+
+    def varied(self, variables, timeout=TIMEOUT_SECONDS):
+        """A runner in the same folder, whose jobs get more variables and a time limit."""
+        other = copy.copy(self)
+        other.environment, other._timeout = self.environment | variables, timeout
+        return other
 
     def new_folder(self, prefix):
         folder = Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=self.folder))
@@ -158,6 +166,6 @@ class Runner:
     def _run(self, command, folder, budget, variables):
         environment = self.environment | variables
         outside = measure(
-            [*self._prefix, *command], env=environment, cwd=folder, timeout=TIMEOUT_SECONDS
+            [*self._prefix, *command], env=environment, cwd=folder, timeout=self._timeout
         )
         return Job(outside, folder, budget)

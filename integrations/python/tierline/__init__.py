@@ -20,9 +20,9 @@ __all__ = ["TierlineError", "enable", "pin", "stats"]
 def enable(**options: object) -> None:
     """Keeps this job inside a memory budget from now on. Call it before the model is built.
 
-    The keywords are the options of `tierline run`: `ram="2G"`, `spill` (a folder or a list of
-    them), `policy`, `trace`, `stats` and `quiet`. One that is left out, or None, comes from its
-    TIERLINE_* variable or else its default. Calling again replaces the options.
+    The keywords are the options of `tierline run`: `ram="2G"`, `vram="20G"`, `spill` (a folder or
+    a list of them), `policy`, `trace`, `stats` and `quiet`. One that is left out, or None, comes
+    from its TIERLINE_* variable or else its default. Calling again replaces the options.
 
     Raises:
         TierlineError: with the cause and the fix, if an option or the installed torch is refused.
@@ -32,7 +32,11 @@ def enable(**options: object) -> None:
     torch = plugin.supported_torch()
     _runtime.start([(name, text) for name, value in options.items() for text in _texts(value)])
     _runtime.check_budget()  # A hopeless budget should not have to wait for the compiler.
-    _runtime.attach(plugin.ensure_built(torch))
+    loaded = _runtime.attach(plugin.ensure_built(torch))
+    if loaded.tierline_torch_has_device():
+        from tierline import _devices
+
+        _devices.watch(loaded)
     _runtime.check_budget()
 
 
@@ -46,15 +50,22 @@ def stats() -> dict[str, Any]:
 
 
 def pin(tensor: object) -> None:
-    """Keeps the whole storage of a tensor or NumPy array in DRAM until it is freed.
+    """Keeps the whole storage of a tensor or NumPy array where it is until it is freed.
 
-    Only memory that is handed to something Tierline cannot see needs this: io_uring, RDMA or a
-    raw system call. Memory that Tierline would never move is left as it is.
+    Only memory that is handed to something Tierline cannot see needs this: io_uring, RDMA, a raw
+    system call, or a kernel that keeps a device pointer from one step to the next. Memory that
+    Tierline would never move is left as it is.
 
     Raises:
-        TierlineError: if the storage does not fit the budget.
+        TierlineError: if the storage does not fit the budget for the host.
+        torch.OutOfMemoryError: if it does not fit that for its device.
     """
-    _runtime.pin(*extent_of(tensor))
+    if getattr(tensor, "is_cpu", True):
+        _runtime.pin(*extent_of(tensor))
+    else:
+        from tierline import _devices
+
+        _devices.pin(tensor)
 
 
 def _texts(value: object) -> Iterator[bytes]:

@@ -52,17 +52,19 @@ def check_budget() -> None:
     _check(library().tierline_check_budget())
 
 
-def attach(plugin: str) -> None:
+def attach(plugin: str) -> ctypes.CDLL:
     """Loads the plugin. The libraries that it names, ours and torch's, are loaded already."""
     try:
-        function = ctypes.CDLL(plugin).tierline_torch_attach
+        loaded = ctypes.CDLL(plugin)
     except OSError as error:
         raise TierlineError(
             f"cannot load the torch plugin ({error}); delete {os.path.dirname(plugin)} to have it "
             "built again, with CXX naming a compiler that suits this Python's libstdc++"
         ) from None
-    function.restype = ctypes.c_char_p
-    _check(function())
+    loaded.tierline_torch_attach.restype = ctypes.c_char_p
+    loaded.tierline_torch_has_device.restype = ctypes.c_bool
+    _check(loaded.tierline_torch_attach())
+    return loaded
 
 
 def pin(address: int, size: int) -> None:

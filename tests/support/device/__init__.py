@@ -8,6 +8,10 @@ Each stream is a thread. Every access to device memory or registered host memory
 vector clocks when it is queued, so a missing wait is reported even if the threads happen to run in
 a harmless order. Freed memory is filled with 0xFF (NaN) on the stream that owns it.
 
+Device memory is a memfd that is unmapped after use. The resident set holds only the operands and
+scratch results of running kernels, and about 4 MiB more. Random operators draw their seeds from the
+CPU's generator. Importing this gives defaults to ACCELERATE_TORCH_DEVICE and USE_HUB_KERNELS.
+
 Read from the environment when the library loads:
 
     SIM_SEED        seeds the random delays of the streams; without it there are none

@@ -52,7 +52,7 @@ bool is_device_memory(const void* address) {
 
 void note_touched(std::size_t size) {
   static std::atomic<std::size_t> touched = 0;
-  if ((touched += size) < kMostMapped) return;
+  if (touched.fetch_add(size) + size < kMostMapped) return;
   touched = 0;
   madvise(space(), kSpaceSize, MADV_DONTNEED);
 }

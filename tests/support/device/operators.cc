@@ -46,9 +46,10 @@ at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
 
 const at::Tensor& resize(const at::Tensor& self, c10::IntArrayRef sizes,
                          std::optional<c10::MemoryFormat> format) {
-  if (self.sizes() == sizes && !format) return self;
-  reshape_like(self, at::detail::empty_meta(sizes, self.scalar_type(), format));
-  return self;
+  if (self.sizes() != sizes || format) {
+    reshape_like(self, at::detail::empty_meta(sizes, self.scalar_type(), format));
+  }
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature.
 }
 
 at::Tensor& set_to_nothing(at::Tensor& self) {

@@ -20,7 +20,7 @@ def entry_for(torch: Torch) -> cache.Entry:
     """The place in the cache for this torch. Environments with the same torch share it."""
     # One home folder may serve machines of several kinds.
     machine = os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION")
-    digest = hashlib.sha256(repr((torch.identity, torch.flags, machine)).encode())
+    digest = hashlib.sha256(repr((torch.identity, torch.flags, not torch.cuda, machine)).encode())
     for folder in (PLUGIN_SOURCES, HEADERS):
         for path in sorted(Path(folder).rglob("*")):
             if path.is_file():

@@ -55,25 +55,42 @@ def build(compiler: list[str], torch: Torch, output: Path) -> None:
     include = torch.folder / "include"
     flags = ["-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden", *torch.flags, "-I", HEADERS]
     flags += ["-isystem", str(include), "-isystem", str(include / "torch/csrc/api/include")]
-    objects = {
-        str(source): str(output.with_name(source.stem + ".o"))
-        for source in sorted(Path(PLUGIN_SOURCES).glob("*.cc"))
-    }
+    sources = sorted(Path(PLUGIN_SOURCES).glob("*.cc"))
     libraries = ["-L", LIBRARIES, "-L", str(torch.folder / "lib")]
     libraries += ["-ltierline", "-lc10", "-ltorch_cpu", "-ldl", "-pthread"]
+    if torch.cuda:
+        sources += Path(PLUGIN_SOURCES).glob("cuda/*.cc")
+        flags += ["-isystem", str(torch.cuda.headers)]
+        libraries += ["-lc10_cuda", str(torch.cuda.runtime)]
+    # Torch's headers take most of the time, so each compiler reads them once for several files.
+    count = min(len(os.sched_getaffinity(0)), _MOST_JOBS)
+    objects = {
+        str(output.with_name(f"{at}.o")): [f"-include{source}" for source in sources[at::count]]
+        for at in range(count)
+    }
+    flags += ["-x", "c++", "-c", os.devnull]
 
     progress = _Progress(f"tierline: building the plugin for torch {torch.version}, once")
-    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_JOBS))
+    pool = ThreadPoolExecutor(count)
     try:
         jobs = [
-            pool.submit(_run, [*compiler, *flags, "-c", source, "-o", target], output.parent)
-            for source, target in objects.items()
+            pool.submit(_run, [*compiler, *flags, *includes, "-o", target], output.parent)
+            for target, includes in objects.items()
         ]
         for done, job in enumerate(as_completed(jobs), start=1):
             job.result()
-            progress.show(f"{done} of {len(jobs)} files")
+            progress.show(f"{done} of {len(jobs)} parts")
         _run(
-            [*compiler, "-shared", *objects.values(), *libraries, "-o", str(output)], output.parent
+            [
+                *compiler,
+                "-shared",
+                "-Wl,--no-undefined",
+                *objects,
+                *libraries,
+                "-o",
+                str(output),
+            ],
+            output.parent,
         )
     except subprocess.CalledProcessError as failure:
         raise _explain(failure, torch, output.parent.parent / "build.log") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +13,34 @@ OLDEST = (2, 11)
 _FIX = f"run: pip install 'torch>={OLDEST[0]}.{OLDEST[1]}'"
 
 
+class Cuda(NamedTuple):
+    headers: Path
+    runtime: Path  # The libcudart that torch has loaded.
+
+
 class Torch(NamedTuple):
     version: str
     release: str  # Such as "2.11".
     folder: Path
     identity: tuple[object, ...]  # Tells builds apart, wherever they are installed.
     flags: tuple[str, ...]  # What the compiler needs to agree with this build on class layouts.
+    cuda: Cuda | None = None  # For a CUDA build, if its headers are to be found.
+
+
+def _cuda(folder: Path) -> Cuda | None:
+    if not (folder / "lib/libc10_cuda.so").exists():
+        return None
+    loaded = re.search(r"/.*/libcudart\.so.*", Path("/proc/self/maps").read_text(errors="replace"))
+    if loaded is None:
+        return None
+    runtime = Path(loaded[0])
+    # PyPI's runtime package lacks some of the headers, and Triton, which torch needs, has them all.
+    places = [runtime.parents[1], folder.parent / "triton/backends/nvidia"]
+    places += [Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")]
+    for headers in (place / "include" for place in places):
+        if (headers / "cuda_runtime_api.h").exists() and (headers / "crt").is_dir():
+            return Cuda(headers, runtime)
+    return None
 
 
 def supported_torch() -> Torch:
@@ -52,4 +75,5 @@ def supported_torch() -> Torch:
         folder=folder,
         identity=(version, torch.version.git_version, *sizes),
         flags=("-DNDEBUG", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"),
+        cuda=_cuda(folder),
     )

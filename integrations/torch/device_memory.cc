@@ -1,0 +1,317 @@
+#include "device_memory.h"
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/StreamGuard.h>
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "arming.h"
+#include "phase.h"
+#include "tierline/allocator/units.h"
+
+namespace tierline::plugin {
+namespace {
+
+constexpr auto kAllPools = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+
+// The runtime cannot be unwound, and a device that has failed has lost the job's data anyway.
+template <typename Body>
+auto or_stop(void* context, Body body) noexcept {
+  try {
+    return body(*static_cast<DeviceMemory*>(context));
+  } catch (const c10::Error& error) {
+    tierline_stop(("the device has failed: " + error.msg()).c_str());
+  } catch (const std::exception& error) {
+    tierline_stop(error.what());
+  }
+}
+
+}  // namespace
+
+DeviceMemory::DeviceMemory(const Backend& backend, c10::Device device)
+    : backend_(backend), device_(device) {
+  const auto [free, total] = backend.allocator->getMemoryInfo(device.index());
+  const auto reserved = static_cast<std::size_t>(
+      backend.allocator->getDeviceStats(device.index()).reserved_bytes[kAllPools].current);
+  total_ = total;
+  const std::string name = device.str();
+  const TierlineDeviceFacts facts{.name = name.c_str(),
+                                  .total = total,
+                                  .available = free + reserved,
+                                  .nearest_node = backend.calls->nearest_node(device.index())};
+  const TierlineLink link = callbacks();
+  runtime_ = tierline_device_open(&facts, &link);
+  configure();
+}
+
+void DeviceMemory::configure() {
+  budget_ = tierline_device_configure(runtime_);
+  smallest_ = std::clamp(budget_ / 1024, kPage.size(), KiB(256).size());
+  const bool was_limited = std::exchange(limited_, tierline_vram_requested());
+  if (limited_ || was_limited) {
+    backend_.calls->limit_reserved(device_.index(), limited_ ? budget_ : total_);
+  }
+}
+
+bool DeviceMemory::is_half_full(std::size_t more) const {
+  const auto stats = backend_.allocator->getDeviceStats(device_.index());
+  return static_cast<std::size_t>(stats.allocated_bytes[kAllPools].current) + more > budget_ / 2;
+}
+
+TierlineLink DeviceMemory::callbacks() {
+  return {
+      .context = this,
+      .usage =
+          [](void* context) {
+            return or_stop(context, [](DeviceMemory& self) {
+              const auto stats = self.backend_.allocator->getDeviceStats(self.device_.index());
+              return TierlineDeviceUsage{
+                  .allocated = static_cast<std::size_t>(stats.allocated_bytes[kAllPools].current),
+                  .retries = static_cast<std::uint64_t>(stats.num_alloc_retries),
+                  .link_speed = self.link().speed()};
+            });
+          },
+      .attach =
+          [](void* context, std::uint32_t part) {
+            return or_stop(context, [&](DeviceMemory& self) {
+              Allocation& allocation = *self.parts_[part];
+              try {
+                allocation.memory = self.allocate_for(allocation);
+              } catch (const c10::OutOfMemoryError&) {
+                return false;
+              }
+              self.point(allocation, allocation.memory.get());
+              return true;
+            });
+          },
+      .detach =
+          [](void* context, std::uint32_t part) {
+            or_stop(context, [&](DeviceMemory& self) {
+              Allocation& allocation = *self.parts_[part];
+              self.point(allocation, self.stand_in(allocation));
+              self.give_back(allocation);
+            });
+          },
+      .dispose =
+          [](void* context, std::uint32_t part) {
+            or_stop(context, [&](DeviceMemory& self) { self.dispose(part); });
+          },
+      .copy =
+          [](void* context, std::uint32_t part, std::size_t offset, void* host, std::size_t size,
+             bool out) {
+            return or_stop(context, [&](DeviceMemory& self) {
+              Allocation& allocation = *self.parts_[part];
+              void* memory = static_cast<std::byte*>(allocation.memory.get()) + offset;
+              return self.link().copy(allocation.ordering, memory, host, size, out, offset == 0);
+            });
+          },
+      .await =
+          [](void* context, std::uint64_t ticket, bool block) {
+            return or_stop(context, [&](DeviceMemory& self) {
+              const c10::DeviceGuard guard(self.device_);
+              return self.link().await(ticket, block);
+            });
+          },
+      .register_host =
+          [](void* context, void* address, std::size_t size) {
+            or_stop(context, [&](DeviceMemory& self) {
+              const c10::DeviceGuard guard(self.device_);
+              self.backend_.calls->register_host(address, size);
+            });
+          },
+      .unregister_host =
+          [](void* context, void* address) {
+            or_stop(context,
+                    [&](DeviceMemory& self) { self.backend_.calls->unregister_host(address); });
+          },
+  };
+}
+
+DeviceLink& DeviceMemory::link() {
+  return link_ ? *link_ : link_.emplace(*backend_.calls, device_);
+}
+
+c10::Stream DeviceMemory::current_stream() const {
+  return c10::impl::getDeviceGuardImpl(device_.type())->getStream(device_);
+}
+
+void DeviceMemory::provide(std::size_t size, const std::string& who,
+                           const std::function<void()>& allocate) {
+  // With no limit set, only the allocator can tell that the device is full.
+  if (!tierline_device_make_room(runtime_, size, false) && limited_) fail(who, size);
+  while (true) {
+    try {
+      return allocate();
+    } catch (const c10::OutOfMemoryError&) {
+      if (!tierline_device_make_room(runtime_, size, true)) fail(who, size);
+    }
+  }
+}
+
+void DeviceMemory::fail(const std::string& who, std::size_t more) const {
+  throw Shortage(tierline_device_shortfall(runtime_, who.c_str(), more), this, more);
+}
+
+std::shared_ptr<Allocation> DeviceMemory::add(std::size_t size, void* address,
+                                              TierlineScope* scope) {
+  auto allocation = std::make_shared<Allocation>();
+  allocation->device = this;
+  allocation->size = size;
+  allocation->address = address;
+  allocation->ordering.note(current_stream());
+  if (address != nullptr) enter(allocation, scope);
+  return allocation;
+}
+
+std::shared_ptr<Allocation> DeviceMemory::promise(std::size_t size) {
+  std::shared_ptr<Allocation> allocation = add(size, nullptr, nullptr);
+  allocation->address = stand_in(*allocation);
+  return allocation;
+}
+
+void DeviceMemory::enter(const std::shared_ptr<Allocation>& allocation, TierlineScope* scope) {
+  const std::uint32_t part =
+      tierline_device_add(runtime_, allocation->size, scope, current_phase());
+  if (part >= parts_.size()) parts_.resize(part + 1);
+  parts_[part] = allocation;
+  allocation->part = part;
+  allocation->holds = 1;
+}
+
+void DeviceMemory::remove(Allocation& allocation) {
+  if (std::exchange(allocation.gone, true)) return;
+  allocation.storage.reset();
+  if (allocation.stand_in != nullptr) {
+    tierline_device_give_addresses(runtime_, allocation.stand_in, allocation.size);
+  }
+  if (const auto part = std::exchange(allocation.part, std::nullopt)) {
+    tierline_device_remove(runtime_, *part);
+  }
+}
+
+void DeviceMemory::dispose(std::uint32_t part) { give_back(*std::exchange(parts_[part], nullptr)); }
+
+void DeviceMemory::hold(std::span<const std::shared_ptr<Allocation>> allocations,
+                        const std::string& who) {
+  c10::SmallVector<std::uint32_t, 8> parts;
+  for (const std::shared_ptr<Allocation>& each : allocations) {
+    if (each->part) parts.push_back(*each->part);
+  }
+  const auto fail_for_all = [&] {
+    std::vector<const Allocation*> counted;
+    std::size_t more = 0;
+    for (const std::shared_ptr<Allocation>& each : allocations) {
+      if (each->holds > 0 || std::ranges::count(counted, each.get()) > 0) continue;
+      counted.push_back(each.get());
+      more += each->size;
+    }
+    fail(who, more);
+  };
+  if (!tierline_device_acquire(runtime_, parts.data(), parts.size())) fail_for_all();
+
+  c10::SmallVector<Allocation*, 8> held;
+  c10::SmallVector<const std::shared_ptr<Allocation>*, 1> promised;
+  for (const std::shared_ptr<Allocation>& each : allocations) {
+    if (!each->part) {
+      promised.push_back(&each);
+      continue;
+    }
+    ++each->holds;
+    held.push_back(each.get());
+  }
+  try {
+    for (const std::shared_ptr<Allocation>* each : promised) {
+      Allocation& allocation = **each;
+      if (allocation.part) {
+        hold({each, 1}, who);
+      } else {
+        provide(allocation.size, who, [&] { allocation.memory = allocate_for(allocation); });
+        point(allocation, allocation.memory.get());
+        enter(*each, nullptr);
+      }
+      held.push_back(&allocation);
+    }
+  } catch (const c10::OutOfMemoryError&) {
+    for (Allocation* each : held) release(*each);
+    throw;
+  }
+}
+
+void DeviceMemory::release(Allocation& allocation) {
+  if (!allocation.part) return;
+  c10::StorageImpl* storage = allocation.storage._unsafe_get_target();
+  // Its pointer has gone to another owner, such as IPC, who would not hear of a move.
+  if (storage->_mutable_data_ptr_no_checks().get_context() != allocation.context) {
+    allocation.pinned = true;
+    return;
+  }
+  if (!is_mid_access(*storage)) allocation.accessed = false;
+  arm(*storage);
+  --allocation.holds;
+  tierline_device_release(runtime_, *allocation.part);
+}
+
+void DeviceMemory::use(Allocation& allocation, bool writes) {
+  if (!allocation.part) return;
+  allocation.ordering.use(current_stream(), writes);
+  if (writes) tierline_device_modify(runtime_, *allocation.part);
+}
+
+void DeviceMemory::pin(const std::shared_ptr<Allocation>& allocation, const std::string& who) {
+  if (allocation->pinned) return;
+  hold({&allocation, 1}, who);
+  allocation->pinned = true;
+  allocation->ordering.settle();
+  use(*allocation, true);
+}
+
+void DeviceMemory::pin_all() {
+  Held all;
+  std::ranges::copy_if(parts_, std::back_inserter(all), [](const auto& allocation) {
+    return allocation && allocation->context != nullptr && !allocation->gone;
+  });
+  const std::string who = "a CUDA graph or memory pool, whose tensors cannot move,";
+  hold(all, who);
+  for (const std::shared_ptr<Allocation>& each : all) {
+    pin(each, who);
+    release(*each);
+  }
+  tierline_device_drain(runtime_);
+  link().await_all();
+}
+
+void* DeviceMemory::stand_in(Allocation& allocation) {
+  if (allocation.stand_in == nullptr) {
+    allocation.stand_in = tierline_device_take_addresses(runtime_, allocation.size);
+  }
+  return allocation.stand_in;
+}
+
+c10::DataPtr DeviceMemory::allocate_for(const Allocation& allocation) {
+  const c10::StreamGuard guard(allocation.ordering.streams.front());
+  return (*backend_.allocate)(backend_.allocator, allocation.size);
+}
+
+void DeviceMemory::point(Allocation& allocation, void* address) {
+  void* before = std::exchange(allocation.address, address);
+  if (!allocation.gone) rebind(*allocation.storage._unsafe_get_target(), before, address);
+}
+
+void DeviceMemory::protect_other_streams(Allocation& allocation) const {
+  const auto& streams = allocation.ordering.streams;
+  const bool guessed = std::exchange(allocation.first_stream_is_guessed, false);
+  for (std::size_t at = guessed ? 0 : 1; at < streams.size(); ++at) {
+    backend_.allocator->recordStream(allocation.memory, streams[at]);
+  }
+}
+
+void DeviceMemory::give_back(Allocation& allocation) const {
+  if (!allocation.memory) return;
+  allocation.ordering.join();
+  protect_other_streams(allocation);
+  allocation.memory.clear();
+}
+
+}  // namespace tierline::plugin

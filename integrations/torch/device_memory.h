@@ -1,0 +1,129 @@
+// One device's storages, as the runtime's parts. A storage moves by having its address changed.
+// All calls are made under a DeviceLock.
+#pragma once
+
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/StorageImpl.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "device_link.h"
+#include "device_timer.h"
+#include "tierline/offload/device_api.h"
+
+namespace tierline::plugin {
+
+class DeviceMemory;
+
+// An allocation that the runtime knows.
+struct Allocation {
+  DeviceMemory* device = nullptr;
+  std::size_t size = 0;
+  // Nothing once it is gone, or while it is only promised: it has addresses, but never had memory.
+  std::optional<std::uint32_t> part;
+  void* address = nullptr;   // What its storage points at.
+  void* stand_in = nullptr;  // For when it has no memory.
+  // Null until an operator has shown which storage it belongs to, and `memory` is not ours till
+  // then.
+  c10::weak_intrusive_ptr<c10::StorageImpl> storage{c10::intrusive_ptr<c10::StorageImpl>()};
+  void* context = nullptr;  // Of the storage's pointer.
+  c10::DataPtr memory;
+  Ordering ordering;
+  bool first_stream_is_guessed = false;
+  int holds = 0;
+  std::uint64_t scope = 0;  // The last one that took a hold.
+  bool accessed = false;    // Since it was last armed.
+  bool pinned = false;
+  bool gone = false;
+};
+
+using Held = std::vector<std::shared_ptr<Allocation>>;
+
+// The out-of-memory error, with what it takes to tell of it again.
+class Shortage final : public c10::OutOfMemoryError {
+ public:
+  Shortage(const char* message, const DeviceMemory* on, std::size_t wanted)
+      : c10::OutOfMemoryError(std::string(message), nullptr), device(on), more(wanted) {}
+
+  const DeviceMemory* device;
+  std::size_t more;  // Than was held.
+};
+
+// The device's allocator, and what it did before Tierline came between.
+struct Backend {
+  const DeviceCalls* calls = nullptr;
+  c10::DeviceAllocator* allocator = nullptr;
+  c10::DataPtr (**allocate)(c10::Allocator*, std::size_t) = nullptr;
+};
+
+class DeviceMemory {
+ public:
+  DeviceMemory(const Backend& backend, c10::Device device);
+  DeviceMemory(const DeviceMemory&) = delete;
+  DeviceMemory& operator=(const DeviceMemory&) = delete;
+  ~DeviceMemory() = default;
+
+  // Takes up the runtime's present options.
+  void configure();
+
+  // Runs `allocate`, evicting first and whenever it fails. `who` is for the out-of-memory error.
+  void provide(std::size_t size, const std::string& who, const std::function<void()>& allocate);
+
+  // The result is held once, unless it is only promised.
+  std::shared_ptr<Allocation> add(std::size_t size, void* address, TierlineScope* scope);
+  std::shared_ptr<Allocation> promise(std::size_t size);
+  void remove(Allocation& allocation);
+
+  // Makes them resident until each is released. Throws Shortage, and then holds none.
+  void hold(std::span<const std::shared_ptr<Allocation>> allocations, const std::string& who);
+  void release(Allocation& allocation);
+  // A kernel on the current stream is about to use a held allocation.
+  void use(Allocation& allocation, bool writes);
+  void pin(const std::shared_ptr<Allocation>& allocation, const std::string& who);
+  // For a graph, which keeps addresses: pins every storage, and leaves no copy under way.
+  void pin_all();
+
+  // Has the allocator wait for the allocation's other streams before it reuses the memory.
+  void protect_other_streams(Allocation& allocation) const;
+
+  [[noreturn]] void fail(const std::string& who, std::size_t more) const;
+
+  [[nodiscard]] c10::Stream current_stream() const;
+  [[nodiscard]] TierlineDevice* runtime() const { return runtime_; }
+  [[nodiscard]] std::size_t budget() const { return budget_; }
+  [[nodiscard]] std::size_t total() const { return total_; }
+  // Smaller allocations never move.
+  [[nodiscard]] std::size_t smallest() const { return smallest_; }
+  [[nodiscard]] bool pressed() const { return tierline_device_pressed(runtime_); }
+  [[nodiscard]] bool may_move() const { return limited_ || pressed(); }
+  [[nodiscard]] bool is_half_full(std::size_t more) const;
+  void* stand_in(Allocation& allocation);
+  OperatorTimer& timer() { return timer_; }
+
+ private:
+  TierlineLink callbacks();
+  DeviceLink& link();
+  void enter(const std::shared_ptr<Allocation>& allocation, TierlineScope* scope);
+  c10::DataPtr allocate_for(const Allocation& allocation);
+  void point(Allocation& allocation, void* address);
+  void give_back(Allocation& allocation) const;
+  void dispose(std::uint32_t part);
+
+  const Backend& backend_;
+  c10::Device device_;
+  std::size_t total_ = 0;
+  std::size_t budget_ = 0;
+  std::size_t smallest_ = 0;
+  bool limited_ = false;
+  std::optional<DeviceLink> link_;
+  OperatorTimer timer_;
+  Held parts_;
+  TierlineDevice* runtime_ = nullptr;
+};
+
+}  // namespace tierline::plugin

@@ -1,0 +1,335 @@
+#include "device_scopes.h"
+
+#include <ATen/SparseCsrTensorImpl.h>
+#include <ATen/SparseTensorImpl.h>
+#include <c10/util/hash.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+#include <vector>
+
+#include "arming.h"
+#include "phase.h"
+#include "tierline/allocator/units.h"
+
+namespace tierline::plugin {
+namespace {
+
+std::atomic<std::uint64_t> scopes_so_far = 0;
+
+struct Scope {
+  std::uint64_t number = ++scopes_so_far;
+  Held held;
+};
+
+// The outermost operator of a thread.
+struct Operator {
+  const std::string* name = nullptr;
+  DeviceCall::Kind kind{};
+  Scope scope;
+  Held allocated;
+  DeviceMemory* device = nullptr;  // Where it is announced.
+  TierlineScope announcement{};
+  std::optional<OperatorTimer::Call> timed;
+};
+
+struct Thread {
+  Operator running;
+  std::vector<Scope> scopes;
+};
+
+thread_local Thread thread;
+
+// What was reached outside any scope, in this step and in the one before. A step is found where
+// its backward pass starts, so only the older ones have outlived theirs.
+struct Loose {
+  Scope newer;
+  Held older;
+  std::int64_t step = 0;
+};
+
+Loose& loose() {
+  static auto* const only = new Loose;
+  return *only;
+}
+
+Scope& innermost_scope() {
+  if (thread.running.name != nullptr) return thread.running.scope;
+  return thread.scopes.empty() ? loose().newer : thread.scopes.back();
+}
+
+void release(Held& held) {
+  for (const std::shared_ptr<Allocation>& each : held) each->device->release(*each);
+  held.clear();
+}
+
+void age_loose() {
+  Held older = std::exchange(loose().older, std::exchange(loose().newer, {}).held);
+  const auto busy = std::ranges::partition(older, [](const std::shared_ptr<Allocation>& each) {
+    return each->gone || !each->accessed || !is_mid_access(*each->storage._unsafe_get_target());
+  });
+  loose().older.insert(loose().older.end(), busy.begin(), busy.end());
+  older.erase(busy.begin(), busy.end());
+  release(older);
+}
+
+// The storage's allocation, which is made here if need be. Null if it does not move.
+std::shared_ptr<Allocation> allocation_of(c10::StorageImpl& storage) {
+  if (std::shared_ptr<Allocation> known = find_allocation(storage)) return known;
+  void* address = storage._mutable_data_ptr_no_checks().get();
+  Held& allocated = thread.running.allocated;
+  const auto fresh = std::ranges::find(allocated, address, &Allocation::address);
+  std::shared_ptr<Allocation> allocation;
+  if (fresh != allocated.end()) {
+    if ((*fresh)->context != nullptr || ((*fresh)->part && !is_plain(storage))) return nullptr;
+    allocation = *fresh;
+  } else {
+    if (graphs_exist() || !is_plain(storage)) return nullptr;
+    DeviceMemory& device = device_memory(storage.device().index());
+    if (storage.nbytes() < device.smallest()) return nullptr;
+    allocation = device.add(storage.nbytes(), address, nullptr);
+    allocation->first_stream_is_guessed = true;
+  }
+  take_on_storage(allocation, storage);
+  if (allocation->part) {
+    allocation->scope = innermost_scope().number;
+    innermost_scope().held.push_back(allocation);
+  }
+  return allocation;
+}
+
+// Those of one device together, so that a shortage is told of whole.
+void hold(Held& wanted, const std::string& who) {
+  Scope& scope = innermost_scope();
+  std::erase_if(wanted, [&](const auto& each) { return each->scope == scope.number; });
+  std::ranges::stable_sort(wanted, {}, &Allocation::device);
+  for (auto first = wanted.begin(); first != wanted.end();) {
+    DeviceMemory* device = (*first)->device;
+    const auto last =
+        std::find_if(first, wanted.end(), [&](const auto& each) { return each->device != device; });
+    device->hold({first, last}, who);
+    for (; first != last; ++first) {
+      (*first)->scope = scope.number;
+      scope.held.push_back(*first);
+    }
+  }
+}
+
+void announce(Operator& running, std::uint32_t id, const Held& allocations,
+              const c10::SmallVectorImpl<const DeviceOperand*>& operands) {
+  DeviceMemory& device = *allocations.front()->device;
+  c10::SmallVector<TierlineDeviceOperand, 8> named;
+  OperatorTimer::Call call{.op = id, .shapes = id};
+  for (std::size_t at = 0; at < allocations.size(); ++at) {
+    const Allocation& each = *allocations[at];
+    if (each.device != &device || !each.part) continue;
+    named.push_back({*each.part, operands[at]->trainable, operands[at]->written});
+    call.shapes = c10::hash_combine(call.shapes, each.size);
+    call.bytes += each.size;
+  }
+  if (named.empty()) return;
+  running.device = &device;
+  tierline_device_begin(device.runtime(), &running.announcement, id, current_phase(), named.data(),
+                        named.size());
+  running.timed = std::move(call);
+  const std::int64_t step = tierline_device_steps(device.runtime());
+  if (step > loose().step) age_loose();
+  loose().step = std::max(loose().step, step);
+}
+
+void finish(Operator& running) {
+  const DeviceLock lock;
+  for (const std::shared_ptr<Allocation>& each : running.allocated) {
+    if (each->context == nullptr) each->device->remove(*each);
+  }
+  release(running.scope.held);
+  if (running.announcement.id == 0) return;
+  DeviceMemory& device = *running.device;
+  const double seconds =
+      running.timed ? device.timer().end(*running.timed, device.current_stream()) : 0;
+  tierline_device_end(device.runtime(), &running.announcement, seconds);
+}
+
+const std::string& who_allocates() {
+  static const auto* const other = new std::string("an allocation");
+  return thread.running.name != nullptr ? *thread.running.name : *other;
+}
+
+}  // namespace
+
+void collect_storages(const c10::TensorImpl& tensor, DeviceOperand traits, DeviceOperands& into) {
+  const auto collect = [&](const at::Tensor& inner) {
+    collect_storages(*inner.unsafeGetTensorImpl(), traits, into);
+  };
+  if (const c10::Storage& storage = tensor.unsafe_storage()) {
+    traits.storage = storage.unsafeGetStorageImpl();
+    if (traits.storage->device_type() != backend().calls->type) return;
+    if (traits.storage->sym_nbytes().maybe_as_int() >= kPage.count()) into.push_back(traits);
+  } else if (const auto* sparse = dynamic_cast<const at::SparseTensorImpl*>(&tensor)) {
+    collect(sparse->indices());
+    collect(sparse->values());
+  } else if (const auto* rows = dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor)) {
+    collect(rows->compressed_indices());
+    collect(rows->plain_indices());
+    collect(rows->values());
+  }
+}
+
+DeviceCall::DeviceCall(const std::string& name, Kind kind)
+    : name_(name), kind_(kind), outermost_(thread.running.name == nullptr) {
+  if (!outermost_) return;
+  thread.running.name = &name;
+  thread.running.kind = kind;
+  thread.running.scope.number = ++scopes_so_far;
+}
+
+DeviceCall::~DeviceCall() {
+  if (!outermost_) return;
+  Operator& running = thread.running;
+  if (!running.scope.held.empty() || !running.allocated.empty() || running.device != nullptr) {
+    finish(running);
+  }
+  running.name = nullptr;
+  running.allocated.clear();
+  running.device = nullptr;
+  running.announcement = {};
+  running.timed.reset();
+}
+
+void DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
+  if (operands.empty()) return;
+  const DeviceLock lock;
+  Held allocations;
+  c10::SmallVector<const DeviceOperand*, 8> managed;
+  for (const DeviceOperand& operand : operands) {
+    if (std::shared_ptr<Allocation> allocation = allocation_of(*operand.storage)) {
+      allocations.push_back(std::move(allocation));
+      managed.push_back(&operand);
+    }
+  }
+  if (allocations.empty()) return;
+  Operator& running = thread.running;
+  if (outermost_) announce(running, id, allocations, managed);
+  Held wanted = allocations;
+  hold(wanted, *running.name);
+  for (std::size_t at = 0; at < allocations.size(); ++at) {
+    Allocation& each = *allocations[at];
+    each.device->use(each, managed[at]->written);
+    if (kind_ == Kind::kCollective) each.device->pin(allocations[at], name_);
+    if (kind_ == Kind::kSharing && !each.gone) let_go_of_storage(each);
+  }
+  if (outermost_ && running.timed && running.device->pressed()) {
+    running.device->timer().begin(*running.timed, running.device->current_stream());
+  }
+}
+
+bool DeviceCall::has_allocated() {
+  return std::ranges::any_of(thread.running.allocated,
+                             [](const auto& each) { return each->context == nullptr; });
+}
+
+void DeviceCall::adopt(const DeviceOperands& results) {
+  if (results.empty()) return;
+  const DeviceLock lock;
+  for (const DeviceOperand& result : results) allocation_of(*result.storage);
+}
+
+std::size_t DeviceCall::allocated_bytes() {
+  const DeviceLock lock;
+  std::size_t sum = 0;
+  for (const auto& each : thread.running.allocated) sum += each->part ? each->size : 0;
+  return sum;
+}
+
+bool DeviceCall::has_promised() {
+  const Operator& running = thread.running;
+  return running.name != nullptr && running.kind == Kind::kEmpty && !running.allocated.empty() &&
+         !running.allocated.front()->part;
+}
+
+c10::DataPtr allocate_in_scope(std::size_t size, const std::function<c10::DataPtr()>& allocate) {
+  const c10::Device current = c10::impl::getDeviceGuardImpl(backend().calls->type)->getDevice();
+  const DeviceLock lock;
+  DeviceMemory& device = device_memory(current.index());
+  Operator& running = thread.running;
+  const bool tracked = running.name != nullptr && size >= device.smallest();
+  c10::DataPtr memory;
+  try {
+    device.provide(size, who_allocates(), [&] { memory = allocate(); });
+  } catch (const Shortage&) {
+    // As on the whole device, this can succeed for as long as nothing touches it.
+    if (!tracked || running.kind != DeviceCall::Kind::kEmpty || size > device.total()) throw;
+    return {running.allocated.emplace_back(device.promise(size))->address, current};
+  }
+  if (!tracked || !memory) return memory;
+  // Scratch memory has no deleter of ours, but is plainly gone once its address comes again.
+  std::erase_if(running.allocated, [&](const std::shared_ptr<Allocation>& each) {
+    if (each->address != memory.get()) return false;
+    if (each->context == nullptr) each->device->remove(*each);
+    return true;
+  });
+  if (running.device == nullptr) running.device = &device;
+  running.allocated.push_back(
+      device.add(size, memory.get(), running.device == &device ? &running.announcement : nullptr));
+  return memory;
+}
+
+bool on_access(c10::StorageImpl& storage) {
+  if (storage.device_type() != backend().calls->type) return false;
+  if (DeviceLock::is_unusable()) return false;
+  const DeviceLock lock;
+  const std::shared_ptr<Allocation> allocation = find_allocation(storage);
+  if (!allocation) return false;
+  if (allocation->pinned) return true;
+  if (allocation->scope != innermost_scope().number) {
+    static const auto* const who = new std::string("a kernel that bypasses the dispatcher");
+    Held wanted{allocation};
+    hold(wanted, thread.running.name != nullptr ? *thread.running.name : *who);
+  }
+  allocation->accessed = true;
+  allocation->device->use(*allocation, true);
+  return true;
+}
+
+void enter_scope() { thread.scopes.emplace_back(); }
+
+void leave_scope() {
+  if (thread.scopes.empty()) return;
+  Held held = std::move(thread.scopes.back().held);
+  thread.scopes.pop_back();
+  if (held.empty()) return;
+  const DeviceLock lock;
+  release(held);
+}
+
+void hold_in_scope(const DeviceOperands& operands, const std::string& who) {
+  if (operands.empty() || DeviceLock::must_stand_aside()) return;
+  const DeviceLock lock;
+  Held allocations;
+  for (const DeviceOperand& operand : operands) {
+    if (auto allocation = allocation_of(*operand.storage)) allocations.push_back(allocation);
+  }
+  Held wanted = allocations;
+  hold(wanted, who);
+  for (const std::shared_ptr<Allocation>& each : allocations) each->device->use(*each, false);
+}
+
+void pin_storages(const DeviceOperands& operands, const std::string& who) {
+  if (operands.empty() || DeviceLock::must_stand_aside()) return;
+  const DeviceLock lock;
+  for (const DeviceOperand& operand : operands) {
+    if (const auto allocation = allocation_of(*operand.storage)) {
+      allocation->device->pin(allocation, who);
+    }
+  }
+}
+
+void end_training_step() {
+  if (DeviceLock::must_stand_aside()) return;
+  const DeviceLock lock;
+  age_loose();
+  age_loose();
+}
+
+}  // namespace tierline::plugin

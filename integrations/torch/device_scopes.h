@@ -1,0 +1,72 @@
+// Says for how long a device storage has to stay put: until the innermost scope on this thread
+// ends. That is the outermost operator, an autograd Function or node, or an optimizer's step.
+// Outside them all, it is the training step.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "devices.h"
+
+namespace tierline::plugin {
+
+struct DeviceOperand {
+  c10::StorageImpl* storage;
+  bool trainable = false;
+  bool written = false;
+};
+using DeviceOperands = c10::SmallVector<DeviceOperand, 8>;
+
+// Adds the storages that the tensor has on the device, if any.
+void collect_storages(const c10::TensorImpl& tensor, DeviceOperand traits, DeviceOperands& into);
+
+// One call of an operator, or of one inside it.
+class DeviceCall {
+ public:
+  enum class Kind : std::uint8_t {
+    kPlain,
+    kEmpty,       // It makes a tensor and does not touch it.
+    kCollective,  // Its operands are in use for some time after it returns.
+    kSharing,     // It needs its operands' own pointers.
+  };
+
+  // `name` must outlive the call.
+  DeviceCall(const std::string& name, Kind kind);
+  DeviceCall(const DeviceCall&) = delete;
+  DeviceCall& operator=(const DeviceCall&) = delete;
+  ~DeviceCall();
+
+  // Brings the operands in. Throws Shortage.
+  void begin(std::uint32_t id, const DeviceOperands& operands);
+  // Whether memory has been allocated of which the storage is not known yet.
+  [[nodiscard]] static bool has_allocated();
+  static void adopt(const DeviceOperands& results);
+
+  [[nodiscard]] bool is_outermost() const { return outermost_; }
+  // What the outermost operator has allocated so far, and still has.
+  [[nodiscard]] static std::size_t allocated_bytes();
+  // Whether the outermost operator has made a tensor without memory, and is now filling it.
+  [[nodiscard]] static bool has_promised();
+
+ private:
+  const std::string& name_;
+  Kind kind_;
+  bool outermost_;
+};
+
+// Allocates for the job, by way of `allocate` unless the memory is only promised.
+c10::DataPtr allocate_in_scope(std::size_t size, const std::function<c10::DataPtr()>& allocate);
+
+// For what bypasses the dispatcher. Those that bring storages in throw Shortage.
+bool on_access(c10::StorageImpl& storage);
+void enter_scope();
+void leave_scope();
+void hold_in_scope(const DeviceOperands& operands, const std::string& who);
+void pin_storages(const DeviceOperands& operands, const std::string& who);
+void end_training_step();
+
+}  // namespace tierline::plugin

@@ -1,0 +1,105 @@
+// A device's memory as a tier, under the same scheduler and policy as DRAM. Its public calls are
+// those of device_api.h.
+//
+// The host runs ahead of the device, so the scheduler lives on a model of the device's clock, at
+// the end of its queue. Operators advance that clock, and a transfer ends on it when the link's
+// speed says so. Where the scheduler would wait, the clock jumps, and the host goes on: the adapter
+// orders the real work by events, so a wrong model costs time only.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "tierline/offload/device/staging.h"
+#include "tierline/offload/id_pool.h"
+#include "tierline/offload/options.h"
+#include "tierline/offload/scheduler.h"
+#include "tierline/offload/statistics.h"
+
+namespace tierline {
+
+class DeviceTier final : private Mover {
+ public:
+  DeviceTier(Host& host, const TierlineDeviceFacts& facts, const TierlineLink& link);
+
+  // To be held for every other call.
+  std::mutex& mutex() { return mutex_; }
+
+  Bytes configure(const Options& options);
+  bool make_room(Bytes size, bool refused);
+  PartId add(Bytes size, ScopeId* scope, Phase phase);
+  void remove(PartId part);
+  bool acquire(std::span<const std::uint32_t> parts);
+  void release(PartId part) { scheduler_.unlock(part); }
+  void modify(PartId part) { scheduler_.modify(part); }
+  ScopeId begin(OperatorId op, Phase phase, std::span<const TierlineDeviceOperand> operands);
+  void end(ScopeId scope, Duration time);
+  void drain();
+
+  [[nodiscard]] const Scheduler& scheduler() const { return scheduler_; }
+  std::string shortfall(std::string_view who, Bytes more);
+  [[nodiscard]] DeviceFigures figures() const;
+
+ private:
+  Duration now() override { return now_; }
+  Bytes capacity() override;
+  int depth() override;
+  Duration latency() override;
+  void back(PartId id) override;
+  void unprotect(PartId id) override { staging_.drop(id); }
+  void evict(PartId id) override;
+  TierId start_write(PartId id) override;
+  void start_read(PartId id) override;
+  void dispose(PartId id, bool resident) override;
+
+  void observe(Event event, PartState state = PartState::kEmpty);
+  void survey();
+  void settle();
+  // Lets the clock run until `done`. False if that cannot come about.
+  bool wait(const std::function<bool()>& done);
+  bool attach(PartId id);
+  void book(Duration& link_free, PartId id);
+  void finish_next();
+  void retry_fetch();
+  Bytes beyond_free(Bytes size);
+  void widen_margin();
+  void tend();
+  StagingAdvice order_copies(std::span<CopyView> copies, Bytes room, double speed);
+  [[nodiscard]] Bytes size_of(PartId id) const { return scheduler_.parts()[id].size; }
+  // What can neither be evicted nor be done without.
+  [[nodiscard]] Bytes fixed() const { return unmanaged_ + scheduler_.parts().locked(); }
+
+  std::mutex mutex_;
+  std::string name_;
+  Bytes total_;
+  Bytes available_;
+  TierlineLink link_;
+  Bytes budget_;
+  Bytes margin_;     // For what the allocator reserves and cannot hand out.
+  Bytes requested_;  // By an allocation that is waiting, and by fetches that were refused.
+  bool using_margin_ = false;
+  Bytes attached_;
+  Bytes unmanaged_;
+  Bytes peak_tensors_;
+  TierlineDeviceUsage usage_{};
+
+  Duration now_{};
+  Duration out_free_{};
+  Duration in_free_{};
+  std::multimap<Duration, PartId> endings_;
+  std::deque<PartId> refused_;  // Fetches for which the allocator had no memory yet.
+  bool refusing_ = false;
+  Bytes moved_since_tending_;
+
+  IdPool<PartId> ids_;
+  IdPool<ScopeId> scopes_{1};
+  std::vector<Item> items_;
+  std::vector<Bytes> attached_sizes_;
+  Scheduler scheduler_;
+  Staging staging_;
+};
+
+}  // namespace tierline

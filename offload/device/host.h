@@ -1,0 +1,28 @@
+// What a device's copies need of the host: a share of its budget, and places on its disks.
+// Any thread may call. Failures throw Error.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "tierline/allocator/tier.h"
+
+namespace tierline {
+
+class Host {
+ public:
+  Host() = default;
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  virtual ~Host() = default;
+
+  virtual Bytes budget() = 0;
+  // If a borrower that has `held` may have `more`, makes room, runs `take` and returns true.
+  virtual bool lend(Bytes held, Bytes more, const std::function<void()>& take) = 0;
+  // Whether such a borrower must give some back.
+  virtual bool recalls(Bytes held) = 0;
+  // Any thread may let go of the result. `after_refusal` says that a write has found no space.
+  virtual std::shared_ptr<Extent> reserve_copy(Bytes size, bool after_refusal) = 0;
+};
+
+}  // namespace tierline

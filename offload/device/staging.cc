@@ -1,0 +1,221 @@
+// The copies, and the room for them in the arena. The disks' side is in staging_disk.cc.
+#include "tierline/offload/device/staging.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+namespace tierline {
+namespace {
+
+// This share of the arena is kept ready for the device's next evictions.
+constexpr std::int64_t kArenaPerReserve = 4;
+
+}  // namespace
+
+Staging::Staging(Host& host, const TierlineLink& link, int node, std::mutex& mutex, Advise advise)
+    : host_(host),
+      link_(link),
+      mutex_(mutex),
+      advise_(std::move(advise)),
+      arena_(host, link, node),
+      transfers_(mutex, [this](Transfer& done) { finish(done); }) {}
+
+void Staging::save(PartId part, Bytes size) {
+  if (index(part) >= copies_.size()) copies_.resize(index(part) + 1);
+  for (Bytes offset; offset < size; offset += arena_.largest()) {
+    Piece made{.offset = offset, .size = std::min(arena_.largest(), size - offset)};
+    made.pinned = obtain(made.pages());
+    made.saved = link_.copy(link_.context, index(part), offset.size(), made.pinned.data(),
+                            made.size.size(), true);
+    pinned_.written += made.size;
+    const PartId id = piece_ids_.take();
+    if (index(id) >= pieces_.size()) pieces_.resize(index(id) + 1);
+    piece(id) = std::move(made);
+    copies_[index(part)].pieces.push_back(id);
+  }
+}
+
+void Staging::load(PartId part) {
+  const std::vector<PartId>& ids = copies_[index(part)].pieces;
+  for (auto at = ids.begin(), ahead = at; at != ids.end(); ++at) {
+    Piece& next = piece(*at);
+    while (next.pinned.empty() || next.work == Work::kReading) {
+      if (next.pinned.empty()) read(*at, obtain(next.pages()));
+      for (ahead = std::max(ahead, at + 1); ahead != ids.end(); ++ahead) {
+        if (!piece(*ahead).pinned.empty()) continue;
+        const std::optional<Range> room = obtain_at_once(piece(*ahead).pages(), advice_.kept, part);
+        if (!room) break;
+        read(*ahead, *room);
+      }
+      if (next.work == Work::kReading) progress_.wait(mutex_);
+    }
+    next.loaded = link_.copy(link_.context, index(part), next.offset.size(), next.pinned.data(),
+                             next.size.size(), false);
+    pinned_.read += next.size;
+    if (next.extent && next.at_rest() && arena_.full()) retire(next);
+  }
+  copies_[index(part)].loaded = true;
+}
+
+void Staging::drop(PartId part) {
+  if (index(part) >= copies_.size()) return;
+  for (const PartId id : std::exchange(copies_[index(part)], {}).pieces) {
+    piece(id).dropped = true;
+    const bool queued = std::erase(reads_.waiting, id) + std::erase(writes_.waiting, id) > 0;
+    if (queued || piece(id).work == Work::kNone) discard(id);
+  }
+}
+
+void Staging::discard(PartId id) {
+  Piece& gone = piece(id);
+  if (!gone.pinned.empty()) retire(gone);
+  if (gone.extent) disk_.held -= gone.pages();
+  gone = {};
+  piece_ids_.give(id);
+}
+
+void Staging::tend() {
+  while (const std::optional<Range> chunk = arena_.recalled()) vacate(*chunk);
+  if (!arena_.full()) return;
+  reap();
+  advise();
+  write_behind(arena_.size() / kArenaPerReserve, advice_.kept);
+  for (const PartId part : advice_.fetches) {
+    for (const PartId id : copies_[index(part)].pieces) {
+      if (!piece(id).pinned.empty()) continue;
+      const std::optional<Range> room = obtain_at_once(piece(id).pages(), advice_.kept);
+      if (!room) return;
+      read(id, *room);
+    }
+  }
+}
+
+void Staging::drain() {
+  while (reads_.under_way + writes_.under_way > 0 || !retiring_.empty()) await_progress();
+}
+
+std::vector<PartId> Staging::spent() const {
+  std::vector<PartId> found;
+  for (std::size_t at = 0; at < copies_.size(); ++at) {
+    const auto on_disk = [this](PartId id) { return pieces_[index(id)].extent != nullptr; };
+    if (copies_[at].loaded && std::ranges::none_of(copies_[at].pieces, on_disk)) {
+      found.push_back(static_cast<PartId>(at));
+    }
+  }
+  return found;
+}
+
+void Staging::advise() {
+  std::vector<CopyView> views;
+  for (std::size_t at = 0; at < copies_.size(); ++at) {
+    if (copies_[at].pieces.empty()) continue;
+    CopyView& view = views.emplace_back(CopyView{.id = static_cast<PartId>(at)});
+    for (const PartId id : copies_[at].pieces) {
+      view.size += piece(id).pages();
+      if (piece(id).pinned.empty()) view.absent += piece(id).pages();
+    }
+  }
+  advice_ = advise_(views, arena_.size() - (arena_.size() / kArenaPerReserve), meter_.speed());
+}
+
+Range Staging::obtain(Bytes size) {
+  if (const std::optional<Range> room = obtain_at_once(size, advice_.kept)) return *room;
+  advise();
+  // What can be freed may lie scattered, so each round asks for more.
+  for (Bytes wanted = std::max(size, arena_.size() / kArenaPerReserve);; wanted += size) {
+    if (const std::optional<Range> room = obtain_at_once(size, advice_.kept)) return *room;
+    write_behind(wanted, 0);
+    if (writes_.under_way == 0 && retiring_.empty()) {
+      if (const std::optional<Range> room = obtain_at_once(size, 0)) return *room;
+    }
+    await_progress();
+  }
+}
+
+std::optional<Range> Staging::obtain_at_once(Bytes size, std::size_t end,
+                                             std::optional<PartId> spared) {
+  const auto take = [&] {
+    reap();
+    const std::optional<Range> room = arena_.take(size);
+    pinned_.held = arena_.used();
+    pinned_.peak = std::max(pinned_.peak, pinned_.held);
+    return room;
+  };
+  if (const std::optional<Range> room = take()) return room;
+  for (const PartId part : advice_.order | std::views::drop(end) | std::views::reverse) {
+    if (part == spared) continue;
+    for (const PartId id : copies_[index(part)].pieces | std::views::reverse) {
+      if (!piece(id).at_rest() || !piece(id).extent) continue;
+      retire(piece(id));
+      if (const std::optional<Range> room = take()) return room;
+    }
+  }
+  return std::nullopt;
+}
+
+void Staging::write_behind(Bytes wanted, std::size_t end) {
+  wanted -= arena_.size() - arena_.used();
+  for (const Retiring& each : retiring_) wanted -= Bytes::of(each.range.size());
+  for (const PartId part : advice_.order | std::views::drop(end) | std::views::reverse) {
+    for (const PartId id : copies_[index(part)].pieces | std::views::reverse) {
+      if (wanted <= Bytes()) return;
+      if (piece(id).pinned.empty()) continue;
+      if (!piece(id).extent) write(id);
+      wanted -= piece(id).pages();
+    }
+  }
+}
+
+void Staging::vacate(Range chunk) {
+  const auto inside = [&](const Piece& each) {
+    return !each.pinned.empty() && each.pinned.data() >= chunk.data();
+  };
+  for (std::size_t at = 0; at < pieces_.size(); ++at) {
+    if (inside(pieces_[at]) && !pieces_[at].extent) write(static_cast<PartId>(at));
+  }
+  drain();
+  for (Piece& each : pieces_) {
+    if (inside(each)) retire(each);
+  }
+  drain();
+  arena_.shrink();
+}
+
+void Staging::retire(Piece& piece) {
+  const Retiring retiring{std::exchange(piece.pinned, {}),
+                          {std::exchange(piece.saved, 0), std::exchange(piece.loaded, 0)}};
+  // What a disk has, the device has finished writing.
+  if (retiring.tickets == std::array<Ticket, 2>{}) {
+    arena_.give(retiring.range);
+  } else {
+    retiring_.push_back(retiring);
+  }
+}
+
+void Staging::reap() {
+  const auto over = [this](Ticket ticket) { return await(ticket, false); };
+  for (; !retiring_.empty() && std::ranges::all_of(retiring_.front().tickets, over);
+       retiring_.pop_front()) {
+    arena_.give(retiring_.front().range);
+  }
+  pinned_.held = arena_.used();
+}
+
+bool Staging::await(Ticket ticket, bool block) {
+  return ticket == 0 || link_.await(link_.context, ticket, block);
+}
+
+void Staging::await_progress() {
+  if (!retiring_.empty()) {
+    const std::array<Ticket, 2> tickets = retiring_.front().tickets;
+    mutex_.unlock();
+    for (const Ticket ticket : tickets) await(ticket, true);
+    mutex_.lock();
+    reap();
+  } else if (reads_.under_way + writes_.under_way > 0) {
+    progress_.wait(mutex_);
+  }
+}
+
+}  // namespace tierline

@@ -1,0 +1,113 @@
+// The copies of a device's parts: in the pinned arena, on disk, or both. A copy is cut into pieces,
+// so it may be larger than the arena.
+//
+// Calls are made under the mutex that is passed in, except destruction. They block while the arena
+// has no room or a disk has not delivered, and let go of the mutex meanwhile.
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "tierline/offload/device/pinned_arena.h"
+#include "tierline/offload/id_pool.h"
+#include "tierline/offload/link_meter.h"
+#include "tierline/offload/part_table.h"
+#include "tierline/offload/transfers.h"
+#include "tierline/policy/staging.h"
+
+namespace tierline {
+
+class Staging {
+ public:
+  // Orders the copies, given the room and the speed of the disks.
+  using Advise = std::function<StagingAdvice(std::span<CopyView>, Bytes, double)>;
+
+  Staging(Host& host, const TierlineLink& link, int node, std::mutex& mutex, Advise advise);
+
+  // These two return once the device has all of the part's copies in its queue.
+  void save(PartId part, Bytes size);
+  void load(PartId part);
+  void drop(PartId part);
+
+  // Starts the reads and writes that the plan asks for, and gives back what the host recalls.
+  void tend();
+  void drain();
+
+  // Copies that only take up room: their parts have been loaded since, and no disk has them.
+  [[nodiscard]] std::vector<PartId> spent() const;
+  [[nodiscard]] bool full() const { return arena_.full(); }
+  [[nodiscard]] TierFigures pinned() const { return pinned_; }
+  [[nodiscard]] TierFigures disk() const { return disk_; }
+
+ private:
+  using Ticket = std::uint64_t;
+  enum class Work : std::uint8_t { kNone, kReading, kWriting };
+  struct Piece {
+    Bytes offset;
+    Bytes size;  // In the part. The places hold whole pages.
+    Range pinned;
+    std::shared_ptr<Extent> extent;
+    Work work = Work::kNone;  // Queued or under way. While writing, the extent is not a copy yet.
+    bool dropped = false;
+    Ticket saved = 0;
+    Ticket loaded = 0;
+
+    [[nodiscard]] Bytes pages() const { return size.round_up(kPage); }
+    [[nodiscard]] bool at_rest() const { return !pinned.empty() && work == Work::kNone; }
+  };
+  struct Copy {
+    std::vector<PartId> pieces;
+    bool loaded = false;
+  };
+  // Given up, but the device may not be done with it.
+  struct Retiring {
+    Range range;
+    std::array<Ticket, 2> tickets;
+  };
+
+  Piece& piece(PartId id) { return pieces_[index(id)]; }
+  void advise();
+  Range obtain(Bytes size);
+  // Frees what is on disk too, from the last copy in the order down to `end`.
+  std::optional<Range> obtain_at_once(Bytes size, std::size_t end,
+                                      std::optional<PartId> spared = {});
+  // Writes, in the same order, until this much can be freed so.
+  void write_behind(Bytes wanted, std::size_t end);
+  void vacate(Range chunk);
+  void retire(Piece& piece);
+  void reap();
+  bool await(Ticket ticket, bool block);
+  void await_progress();
+  void discard(PartId id);
+
+  void read(PartId id, Range into);
+  void write(PartId id, bool after_refusal = false);
+  void start_transfers();
+  void finish(Transfer& transfer);
+
+  Host& host_;
+  const TierlineLink& link_;
+  std::mutex& mutex_;
+  Advise advise_;
+  PinnedArena arena_;
+  std::deque<Piece> pieces_;
+  IdPool<PartId> piece_ids_;
+  std::vector<Copy> copies_;
+  std::deque<Retiring> retiring_;
+  StagingAdvice advice_;
+  struct Queue {
+    std::deque<PartId> waiting;
+    int under_way = 0;
+  } reads_, writes_;
+  LinkMeter meter_;
+  TierFigures pinned_;
+  TierFigures disk_;
+  std::condition_variable_any progress_;
+  Transfers transfers_;
+};
+
+}  // namespace tierline

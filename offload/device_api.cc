@@ -1,0 +1,147 @@
+#include "tierline/offload/device_api.h"
+
+#include <memory>
+#include <mutex>
+
+#include "tierline/allocator/os/seam.h"
+#include "tierline/offload/device/device_tier.h"
+#include "tierline/offload/instance.h"
+
+struct TierlineDevice {
+  TierlineDevice(tierline::Runtime& runtime, const TierlineDeviceFacts& facts,
+                 const TierlineLink& link)
+      : tier(runtime, facts, link) {
+    free_addresses.give({}, tierline::Bytes::of(addresses.size()));
+  }
+
+  tierline::DeviceTier tier;
+  tierline::Range addresses = tierline::os::reserve(tierline::GiB(4096));
+  tierline::FreeRanges free_addresses;
+};
+
+namespace tierline {
+namespace {
+
+template <typename Call>
+auto on(TierlineDevice* device, Call call) noexcept {
+  return or_stop([&](Runtime&) {
+    const std::scoped_lock lock(device->tier.mutex());
+    return call(device->tier);
+  });
+}
+
+PartId part_id(std::uint32_t part) { return static_cast<PartId>(part); }
+
+// A page more, so that a pointer to the end of one storage is not the start of another.
+Bytes span_of(std::size_t size) { return Bytes::of(size).round_up(kPage) + kPage; }
+
+}  // namespace
+}  // namespace tierline
+
+using tierline::Bytes;
+using tierline::DeviceTier;
+using tierline::on;
+using tierline::or_stop;
+using tierline::part_id;
+using tierline::Phase;
+using tierline::Runtime;
+using tierline::ScopeId;
+
+bool tierline_vram_requested() noexcept {
+  return or_stop([](Runtime& runtime) { return !runtime.options().vram.empty(); });
+}
+
+TierlineDevice* tierline_device_open(const TierlineDeviceFacts* facts,
+                                     const TierlineLink* link) noexcept {
+  return or_stop([&](Runtime& runtime) {
+    TierlineDevice* device = std::make_unique<TierlineDevice>(runtime, *facts, *link).release();
+    runtime.add_device(
+        [device] { return on(device, [](DeviceTier& tier) { return tier.figures(); }); });
+    return device;
+  });
+}
+
+std::size_t tierline_device_configure(TierlineDevice* device) noexcept {
+  const tierline::Options options = or_stop([](Runtime& runtime) { return runtime.options(); });
+  return on(device, [&](DeviceTier& tier) { return tier.configure(options).size(); });
+}
+
+bool tierline_device_make_room(TierlineDevice* device, std::size_t size, bool refused) noexcept {
+  return on(device, [&](DeviceTier& tier) { return tier.make_room(Bytes::of(size), refused); });
+}
+
+std::uint32_t tierline_device_add(TierlineDevice* device, std::size_t size, TierlineScope* scope,
+                                  TierlinePhase phase) noexcept {
+  return on(device, [&](DeviceTier& tier) {
+    auto id = static_cast<ScopeId>(scope != nullptr ? scope->id : 0);
+    const tierline::PartId part =
+        tier.add(Bytes::of(size), scope != nullptr ? &id : nullptr, static_cast<Phase>(phase));
+    if (scope != nullptr) scope->id = tierline::index(id);
+    return static_cast<std::uint32_t>(part);
+  });
+}
+
+void tierline_device_remove(TierlineDevice* device, std::uint32_t part) noexcept {
+  on(device, [&](DeviceTier& tier) { tier.remove(part_id(part)); });
+}
+
+bool tierline_device_acquire(TierlineDevice* device, const std::uint32_t* parts,
+                             std::size_t count) noexcept {
+  return on(device, [&](DeviceTier& tier) { return tier.acquire({parts, count}); });
+}
+
+void tierline_device_release(TierlineDevice* device, std::uint32_t part) noexcept {
+  on(device, [&](DeviceTier& tier) { tier.release(part_id(part)); });
+}
+
+void tierline_device_modify(TierlineDevice* device, std::uint32_t part) noexcept {
+  on(device, [&](DeviceTier& tier) { tier.modify(part_id(part)); });
+}
+
+void tierline_device_begin(TierlineDevice* device, TierlineScope* scope, std::uint32_t id,
+                           TierlinePhase phase, const TierlineDeviceOperand* operands,
+                           std::size_t count) noexcept {
+  scope->id = on(device, [&](DeviceTier& tier) {
+    return tierline::index(tier.begin(static_cast<tierline::OperatorId>(id),
+                                      static_cast<Phase>(phase), {operands, count}));
+  });
+}
+
+void tierline_device_end(TierlineDevice* device, TierlineScope* scope, double seconds) noexcept {
+  const auto time =
+      std::chrono::duration_cast<tierline::Duration>(std::chrono::duration<double>(seconds));
+  on(device, [&](DeviceTier& tier) { tier.end(static_cast<ScopeId>(scope->id), time); });
+}
+
+void tierline_device_drain(TierlineDevice* device) noexcept {
+  on(device, [](DeviceTier& tier) { tier.drain(); });
+}
+
+bool tierline_device_pressed(TierlineDevice* device) noexcept {
+  return device->tier.scheduler().pressed();
+}
+
+std::int64_t tierline_device_steps(TierlineDevice* device) noexcept {
+  return device->tier.scheduler().profiler().steps();
+}
+
+const char* tierline_device_shortfall(TierlineDevice* device, const char* who,
+                                      std::size_t more) noexcept {
+  return on(device, [&](DeviceTier& tier) {
+    return tierline::keep_text(tier.shortfall(who, Bytes::of(more)));
+  });
+}
+
+void* tierline_device_take_addresses(TierlineDevice* device, std::size_t size) noexcept {
+  const std::optional<Bytes> offset = device->free_addresses.take(tierline::span_of(size));
+  if (offset) return &device->addresses[offset->size()];
+  tierline_stop("the job has run out of address space. Raise the limit of `ulimit -v`.");
+}
+
+void tierline_device_give_addresses(TierlineDevice* device, void* address,
+                                    std::size_t size) noexcept {
+  device->free_addresses.give(Bytes(static_cast<std::byte*>(address) - device->addresses.data()),
+                              tierline::span_of(size));
+}
+
+void tierline_stop(const char* message) noexcept { tierline::os::stop(message); }

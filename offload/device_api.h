@@ -1,0 +1,108 @@
+// The part of libtierline.so's interface that serves an accelerator. The adapter owns the device's
+// memory, streams and events. The runtime decides what moves, and keeps the copies.
+//
+// The rules of api.h hold, but the calls for one device must come one at a time. A part is one
+// whole allocation here. The device runs behind the host, so "resident" and "evicted" describe the
+// end of its queue.
+#pragma once
+
+#include "tierline/offload/api.h"
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+struct TierlineDevice;
+
+struct TierlineDeviceUsage {
+  std::size_t allocated;  // By everyone who uses the device's allocator.
+  std::uint64_t retries;  // How often that allocator has had to give back its cache.
+  double link_speed;      // Bytes per second in one direction.
+};
+
+// What the runtime asks of the adapter, which gets `context` back. None of these may throw. All
+// but `await` are called within a call from the adapter.
+struct TierlineLink {
+  void* context;
+  TierlineDeviceUsage (*usage)(void*);
+  // Gives an evicted part memory on the device. False if the allocator has none.
+  bool (*attach)(void*, std::uint32_t part);
+  void (*detach)(void*, std::uint32_t part);
+  // A removed part's last transfer has ended, and its number may be given out again.
+  void (*dispose)(void*, std::uint32_t part);
+  // Queues the copy of some of a part, out to the host or back in. Returns a ticket above 0.
+  std::uint64_t (*copy)(void*, std::uint32_t part, std::size_t offset, void* host, std::size_t size,
+                        bool out);
+  // Whether that copy has ended, after waiting for it if `block`. Any thread may call.
+  bool (*await)(void*, std::uint64_t ticket, bool block);
+  void (*register_host)(void*, void* address, std::size_t size);
+  void (*unregister_host)(void*, void* address);
+};
+
+struct TierlineDeviceFacts {
+  const char* name;
+  std::size_t total;
+  std::size_t available;  // Free, or reserved by this process already.
+  int nearest_node;       // -1 if unknown.
+};
+
+struct TierlineDeviceOperand {
+  std::uint32_t part;
+  bool trainable;
+  bool written;
+};
+
+// Whether the options name a budget for devices.
+bool tierline_vram_requested() noexcept;
+
+// The device lives as long as the process.
+TierlineDevice* tierline_device_open(const TierlineDeviceFacts* facts,
+                                     const TierlineLink* link) noexcept;
+
+// Takes up the present options, and returns the budget.
+std::size_t tierline_device_configure(TierlineDevice* device) noexcept;
+
+// Evicts so that `size` more can be allocated. `refused` says that the allocator has just failed
+// in spite of that. False if nothing more can be done.
+bool tierline_device_make_room(TierlineDevice* device, std::size_t size, bool refused) noexcept;
+
+// An allocation becomes a part, which starts out acquired. `scope` is its operator, or null.
+std::uint32_t tierline_device_add(TierlineDevice* device, std::size_t size, TierlineScope* scope,
+                                  TierlinePhase phase) noexcept;
+// Whether or not it is acquired.
+void tierline_device_remove(TierlineDevice* device, std::uint32_t part) noexcept;
+
+// Makes the parts resident until each is released. If they do not fit, returns false and acquires
+// none. Nests.
+bool tierline_device_acquire(TierlineDevice* device, const std::uint32_t* parts,
+                             std::size_t count) noexcept;
+void tierline_device_release(TierlineDevice* device, std::uint32_t part) noexcept;
+// An acquired part may be written to.
+void tierline_device_modify(TierlineDevice* device, std::uint32_t part) noexcept;
+
+// As tierline_begin_operator. `seconds` is the time that the device will take for the operator.
+void tierline_device_begin(TierlineDevice* device, TierlineScope* scope, std::uint32_t id,
+                           TierlinePhase phase, const TierlineDeviceOperand* operands,
+                           std::size_t count) noexcept;
+void tierline_device_end(TierlineDevice* device, TierlineScope* scope, double seconds) noexcept;
+
+// Waits until no transfer is under way, on any link.
+void tierline_device_drain(TierlineDevice* device) noexcept;
+
+// Whether anything has had to move yet, and the steps found so far.
+bool tierline_device_pressed(TierlineDevice* device) noexcept;
+std::int64_t tierline_device_steps(TierlineDevice* device) noexcept;
+
+// Why `who` cannot have `more` beside what is acquired. Valid until this thread's next call.
+const char* tierline_device_shortfall(TierlineDevice* device, const char* who,
+                                      std::size_t more) noexcept;
+
+// Addresses that nothing else has, and that no access can use: they stand in for absent memory.
+void* tierline_device_take_addresses(TierlineDevice* device, std::size_t size) noexcept;
+void tierline_device_give_addresses(TierlineDevice* device, void* address,
+                                    std::size_t size) noexcept;
+
+// Prints the message, and ends the job.
+[[noreturn]] void tierline_stop(const char* message) noexcept;
+
+}  // extern "C"
+#pragma GCC visibility pop

@@ -1,0 +1,64 @@
+// What the runtime lends to devices.
+#include <algorithm>
+
+#include "tierline/offload/runtime.h"
+
+namespace tierline {
+
+Bytes Runtime::budget() {
+  const Lock lock = enter();
+  return allowance_.budget();
+}
+
+// The host's own tensors keep what they need, up to half of what the two could have together.
+bool Runtime::lend(Bytes held, Bytes more, const std::function<void()>& take) {
+  Lock lock = enter();
+  allowance_.renew();
+  const Bytes room = allowance_.balance().room;
+  const Bytes both = std::max(room + held, Bytes());
+  const Bytes kept = std::clamp(scheduler_.parts().live(), both / 8, both / 2);
+  if (held > Bytes() && (room - more < kept || allowance_.missing() + (more * 2) > Bytes())) {
+    return false;
+  }
+  allowance_.set_aside(more, std::chrono::seconds(1));
+  settle();
+  wait(lock,
+       [this] { return scheduler_.parts().used() <= allowance_.capacity() || scheduler_.idle(); });
+  lock.unlock();
+  take();
+  lock.lock();
+  allowance_.end_aside();
+  return true;
+}
+
+bool Runtime::recalls(Bytes held) {
+  const Lock lock = enter();
+  const Bytes room = allowance_.balance().room;
+  return room < (room + held) / 16 || allowance_.missing() > Bytes();
+}
+
+std::shared_ptr<Extent> Runtime::reserve_copy(Bytes size, bool after_refusal) {
+  const Lock lock = enter();
+  if (after_refusal) memory_.stop_growing();
+  memory_.count_lent(size);
+  std::shared_ptr<Extent> extent = memory_.reserve(size).extent;
+  Extent* borrowed = extent.get();
+  return {borrowed, [this, size, owned = std::move(extent)](Extent*) mutable {
+            const Lock releasing(mutex_);
+            memory_.count_lent(Bytes() - size);
+            owned.reset();
+          }};
+}
+
+Options Runtime::options() {
+  const Lock lock = enter();
+  return options_;
+}
+
+void Runtime::add_device(std::function<DeviceFigures()> figures) {
+  const Lock lock = enter();
+  reporter_.claim(allowance_.ledger(), true, memory_.blocks());
+  devices_.push_back(std::move(figures));
+}
+
+}  // namespace tierline
