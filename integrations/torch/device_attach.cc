@@ -22,6 +22,7 @@ constexpr std::size_t kBytesPerLook = std::size_t{64} << 20;
 
 c10::DataPtr (*stock_allocate)(c10::Allocator*, std::size_t) = nullptr;
 void (*stock_record_stream)(c10::DeviceAllocator*, const c10::DataPtr&, c10::Stream) = nullptr;
+void (*stock_empty_cache)(c10::DeviceAllocator*, c10::MempoolId_t) = nullptr;
 
 struct Entered final : at::ObserverContext {};
 
@@ -76,6 +77,15 @@ void record_stream(c10::DeviceAllocator* self, const c10::DataPtr& pointer, c10:
   if (!note_stream(pointer, stream)) stock_record_stream(self, pointer, stream);
 }
 
+// A tensor that was freed during its copy keeps its memory until the copy is known to have ended.
+void empty_cache(c10::DeviceAllocator* self, c10::MempoolId_t pool) {
+  if (!DeviceLock::must_stand_aside()) {
+    const DeviceLock lock;
+    for_each_device([](DeviceMemory& device) { tierline_device_drain(device.runtime()); });
+  }
+  stock_empty_cache(self, pool);
+}
+
 const DeviceCalls* find_accelerator(bool requested) {
   using Offer = const DeviceCalls* (*)();
   if (const auto offer = reinterpret_cast<Offer>(dlsym(RTLD_DEFAULT, "tierline_device_calls"))) {
@@ -95,6 +105,7 @@ void take_on(const DeviceCalls& calls) {
   listen_for_access(on_access);
   replace_virtual(allocator, &c10::DeviceAllocator::recordStream, record_stream,
                   stock_record_stream);
+  replace_virtual(allocator, &c10::DeviceAllocator::emptyCache, empty_cache, stock_empty_cache);
   replace_virtual<c10::Allocator>(allocator, &c10::Allocator::allocate, allocate, stock_allocate);
   watch_empty_tensors();
 }

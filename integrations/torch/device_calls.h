@@ -23,6 +23,7 @@ struct DeviceCalls {
   void (*register_host)(void* address, std::size_t size);
   void (*unregister_host)(void* address);
   // From now on the allocator throws c10::OutOfMemoryError rather than reserve more than this.
+  // If it can, it also keeps a tensor from holding on to the free rest of its segment.
   void (*limit_reserved)(c10::DeviceIndex device, std::size_t size);
   // The NUMA node nearest to the device, or -1.
   int (*nearest_node)(c10::DeviceIndex device);

@@ -49,10 +49,13 @@ DeviceMemory::DeviceMemory(const Backend& backend, c10::Device device)
 void DeviceMemory::configure() {
   budget_ = tierline_device_configure(runtime_);
   smallest_ = std::clamp(budget_ / 1024, kPage.size(), KiB(256).size());
-  const bool was_limited = std::exchange(limited_, tierline_vram_requested());
-  if (limited_ || was_limited) {
-    backend_.calls->limit_reserved(device_.index(), limited_ ? budget_ : total_);
-  }
+  limited_ = tierline_vram_requested();
+  if (limited_ || allocator_told_) tell_allocator();
+}
+
+void DeviceMemory::tell_allocator() {
+  allocator_told_ = true;
+  backend_.calls->limit_reserved(device_.index(), limited_ ? budget_ : total_);
 }
 
 bool DeviceMemory::is_half_full(std::size_t more) const {
@@ -145,6 +148,7 @@ void DeviceMemory::provide(std::size_t size, const std::string& who,
     try {
       return allocate();
     } catch (const c10::OutOfMemoryError&) {
+      if (!allocator_told_) tell_allocator();
       if (!tierline_device_make_room(runtime_, size, true)) fail(who, size);
     }
   }

@@ -108,6 +108,7 @@ class DeviceMemory {
  private:
   TierlineLink callbacks();
   DeviceLink& link();
+  void tell_allocator();
   void enter(const std::shared_ptr<Allocation>& allocation, TierlineScope* scope);
   c10::DataPtr allocate_for(const Allocation& allocation);
   void point(Allocation& allocation, void* address);
@@ -120,6 +121,7 @@ class DeviceMemory {
   std::size_t budget_ = 0;
   std::size_t smallest_ = 0;
   bool limited_ = false;
+  bool allocator_told_ = false;
   std::optional<DeviceLink> link_;
   OperatorTimer timer_;
   Held parts_;

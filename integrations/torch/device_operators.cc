@@ -124,13 +124,17 @@ void call_on_device(const c10::OperatorHandle& op, const std::string& name, std:
   }
   DeviceCall call(name, kind_of(name));
   bool began = false;
+  // A kernel consumes its arguments, and a shortage is explained from them.
+  torch::jit::Stack kept;
   try {
-    call.begin(id, operands);
+    if (call.begin(id, operands) && call.is_outermost()) {
+      kept = torch::jit::last(stack, arguments.size()).vec();
+    }
     began = true;
     run();
   } catch (const Shortage& shortage) {
     if (!call.is_outermost()) throw;
-    const std::size_t results = size_of_results(op, stack);
+    const std::size_t results = began && kept.empty() ? 0 : size_of_results(op, began ? kept : stack);
     const std::size_t to_come = results - std::min(results, DeviceCall::allocated_bytes());
     const DeviceLock lock;
     shortage.device->fail(name, began ? std::max(shortage.more, to_come) : shortage.more + to_come);

@@ -197,8 +197,9 @@ DeviceCall::~DeviceCall() {
   running.timed.reset();
 }
 
-void DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
-  if (operands.empty()) return;
+bool DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
+  constexpr std::size_t kLargeShare = 8;
+  if (operands.empty()) return false;
   const DeviceLock lock;
   Held allocations;
   c10::SmallVector<const DeviceOperand*, 8> managed;
@@ -208,7 +209,7 @@ void DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
       managed.push_back(&operand);
     }
   }
-  if (allocations.empty()) return;
+  if (allocations.empty()) return false;
   Operator& running = thread.running;
   if (outermost_) announce(running, id, allocations, managed);
   Held wanted = allocations;
@@ -219,9 +220,11 @@ void DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
     if (kind_ == Kind::kCollective) each.device->pin(allocations[at], name_);
     if (kind_ == Kind::kSharing && !each.gone) let_go_of_storage(each);
   }
-  if (outermost_ && running.timed && running.device->pressed()) {
+  if (!outermost_ || !running.timed) return false;
+  if (running.device->pressed()) {
     running.device->timer().begin(*running.timed, running.device->current_stream());
   }
+  return running.timed->bytes * kLargeShare > running.device->budget();
 }
 
 bool DeviceCall::has_allocated() {
@@ -283,7 +286,7 @@ bool on_access(c10::StorageImpl& storage) {
   if (!allocation) return false;
   if (allocation->pinned) return true;
   if (allocation->scope != innermost_scope().number) {
-    static const auto* const who = new std::string("a kernel that bypasses the dispatcher");
+    static const auto* const who = new std::string("code that takes raw pointers during one step");
     Held wanted{allocation};
     hold(wanted, thread.running.name != nullptr ? *thread.running.name : *who);
   }

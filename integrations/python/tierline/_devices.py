@@ -150,7 +150,13 @@ def _unless_emptied(_: object, size: int = 0) -> str | None:
 def _watch_functions(plugin: ctypes.CDLL) -> None:
     function: Any = torch.autograd.Function
     node: Any = torch.autograd.function.BackwardCFunction
-    function.apply = classmethod(_holding(function.apply.__func__, _class_name))
+    stock_apply = vars(function)["apply"]
+
+    @_uncompiled
+    def apply(cls: type, *arguments: Any, **keywords: Any) -> Any:
+        return stock_apply.__get__(None, cls)(*arguments, **keywords)
+
+    function.apply = classmethod(_holding(apply, _class_name))
     for name in {"apply", "apply_boxed"} & vars(node).keys():
         setattr(node, name, _holding(getattr(node, name), _class_name))
 
@@ -178,24 +184,31 @@ def _watch_exports() -> None:
         vars(module)["to_dlpack"] = exporting
 
 
-class _InductorFinder(MetaPathFinder):
-    """Inductor takes seconds to import, so it is met when the job imports it."""
+def _watch_inductor(module: ModuleType) -> None:
+    graph = module.CompiledFxGraph
+    graph.__call__ = _holding(graph.__call__, _class_name, results=True)
 
-    NAME = "torch._inductor.output_code"
 
-    @staticmethod
-    def watch(module: ModuleType) -> None:
-        graph = module.CompiledFxGraph
-        graph.__call__ = _holding(graph.__call__, _class_name, results=True)
+def _watch_safetensors(module: ModuleType) -> None:
+    """It takes every weight's pointer only to compare it, which must not keep them all in place."""
+    if check := vars(module).get("_is_complete"):
+        vars(module)["_is_complete"] = _holding(check, _class_name)
+
+
+_WATCHERS = {"torch._inductor.output_code": _watch_inductor, "safetensors.torch": _watch_safetensors}
+
+
+class _Finder(MetaPathFinder):
+    """Meets those modules when the job imports them: Inductor alone would take seconds."""
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == self.NAME else None
+        spec = PathFinder.find_spec(name, path) if name in _WATCHERS else None
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
 
             def exec_module(module: ModuleType) -> None:
                 execute(module)
-                self.watch(module)
+                _WATCHERS[name](module)
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec
@@ -216,7 +229,6 @@ def watch(plugin: ctypes.CDLL) -> None:
     _give_storages_identities(plugin)
     _watch_functions(plugin)
     _watch_exports()
-    if inductor := sys.modules.get(_InductorFinder.NAME):
-        _InductorFinder.watch(inductor)
-    else:
-        sys.meta_path.insert(0, _InductorFinder())
+    for name in _WATCHERS.keys() & sys.modules.keys():
+        _WATCHERS[name](sys.modules[name])
+    sys.meta_path.insert(0, _Finder())

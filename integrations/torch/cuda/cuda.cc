@@ -1,5 +1,6 @@
 // All that is particular to CUDA: its copies and host registration, and the calls of its allocator
 // that c10's generic one does not have.
+#include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -67,6 +68,14 @@ void register_host(void* address, std::size_t size) {
 void unregister_host(void* address) { C10_CUDA_CHECK(cudaHostUnregister(address)); }
 
 void limit_reserved(c10::DeviceIndex device, std::size_t size) {
+  namespace settings = c10::CachingAllocator;
+  using Config = settings::AcceleratorAllocatorConfig;
+  const std::string chosen = settings::getAllocatorSettings();
+  if (chosen.find("expandable_segments") == std::string::npos) {
+    settings::setAllocatorSettings("expandable_segments:True" + (chosen.empty() ? "" : "," + chosen));
+  }
+  // The allocator checks its limit before it rounds up to such a segment's pages.
+  if (Config::use_expandable_segments()) size -= std::min(size, Config::large_segment_size());
   CudaAllocator& allocator = *c10::cuda::CUDACachingAllocator::get();
   const auto total = static_cast<double>(allocator.getMemoryInfo(device).second);
   allocator.setMemoryFraction(std::min(static_cast<double>(size) / total, 1.0), device);

@@ -1,0 +1,160 @@
+"""Runs each model as stock, with each peer and under Tierline, and judges the runs."""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from results import FAILED, LATE, MISSED, PASSED, SKIPPED, Results, cause
+
+from tests.integrations.device.lab import Lab
+from tierline.demo.jobs import under_tierline
+from tierline.demo.measure import measure
+
+TARGETS = json.loads(Path(__file__).with_name("targets.json").read_text())
+TRAINER = Path(__file__).with_name("trainer.py")
+
+OFFLOADING_PEERS = ("save_on_cpu", "fsdp_offload")
+PEERS = (*OFFLOADING_PEERS, "checkpointing")
+SHARES = {"half": 2, "fifth": 5}
+TIERED = ("no_limit", *SHARES, *(f"like_{peer}" for peer in PEERS))
+# Each later model is left this long, or its even share if that is less.
+_SECONDS_FOR_A_MODEL = 55
+
+# What trainer.py is asked for, and later also what it answered.
+Run = dict[str, Any]
+
+
+def names(models: list[str]) -> list[str]:
+    kinds = ("stock", *PEERS, *TIERED, "target.overhead", "target.peers")
+    return [f"bench.{model}.{kind}" for model in models for kind in kinds]
+
+
+def steady_seconds(run: Run) -> float:
+    return float(statistics.median(run["step_seconds"][TARGETS["first_steady_step"] - 1 :]))
+
+
+def judge_run(run: Run, stock: Run | None) -> tuple[str, str, dict[str, Any]]:
+    """A finished run's status, its summary, and the figures that follow from it."""
+    seconds = steady_seconds(run)
+    figures: dict[str, Any] = {"steady_seconds": seconds}
+    words = [f"{seconds * 1000:,.0f} ms a step of {run['items_per_step']:,} {run['item']}"]
+    words.append(f"{run['peak_reserved'] >> 20:,} MiB reserved")
+    faults = []
+    if stock is not None:
+        same = run["losses"] == stock["losses"][: len(run["losses"])]
+        figures |= {"same_losses": same, "speed": steady_seconds(stock) / seconds}
+        words.append(f"{figures['speed']:.2f}x stock, {'same' if same else 'other'} losses")
+        if run["mode"] in TIERED and not same:
+            faults.append("the losses differ from stock")
+    if run["vram"] and run["peak_reserved"] > run["vram"]:
+        faults.append(f"over its budget of {run['vram'] >> 20:,} MiB")
+    if run["mode"] == "no_limit" and run["tierline"]["after"]["evicted_bytes"]:
+        faults.append("tensors moved although they fit")
+    faults += run["violations"][:1]
+    return FAILED if faults else PASSED, "; ".join([*faults, ", ".join(words)]), figures
+
+
+def judge_targets(runs: dict[str, Run]) -> Iterator[tuple[str, bool | None, str]]:
+    """Each target of one model, whether it is met (None if a run is lacking), and the figure."""
+    if {"stock", "no_limit"} <= runs.keys():
+        overhead = steady_seconds(runs["no_limit"]) / steady_seconds(runs["stock"]) - 1
+        most = TARGETS["overhead_when_it_fits"]
+        yield "overhead", overhead < most, f"{overhead:+.1%} when it fits, to be under {most:.0%}"
+    else:
+        yield "overhead", None, "a run is lacking"
+
+    speeds = {
+        peer: steady_seconds(runs[peer]) / steady_seconds(runs[f"like_{peer}"])
+        for peer in PEERS
+        if {peer, f"like_{peer}"} <= runs.keys()
+    }
+    words = ", ".join(f"{speed:.2f}x {peer}" for peer, speed in speeds.items())
+    if set(OFFLOADING_PEERS) <= speeds.keys():
+        best = min(OFFLOADING_PEERS, key=lambda peer: steady_seconds(runs[peer]))
+        least = TARGETS["speed_over_the_best_offloading_peer"]
+        yield "peers", speeds[best] >= least, f"{words} in their memory, to be {least}x {best}"
+    else:
+        yield "peers", None, f"a run is lacking; {words}"
+
+
+class _Bench:
+    def __init__(self, lab: Lab, results: Results, reduced: bool) -> None:
+        self._lab, self._results, self._reduced = lab, results, reduced
+        self._runs: dict[str, dict[str, Run]] = {model: {} for model in TARGETS["models"]}
+
+    def compare(self, models: list[str], deadline: float) -> None:
+        stock = [self._ask(model, mode) for model in models for mode in ("stock", *PEERS)]
+        self._train(stock, deadline, tiered=False)
+        # Nothing has had to move yet when the runs with no limit are timed.
+        tiered = [self._ask(model, mode) for mode in TIERED for model in models]
+        self._train([run for run in tiered if run is not None], deadline, tiered=True)
+        for model in models:
+            for target, met, summary in judge_targets(self._runs[model]):
+                status = SKIPPED if met is None or self._reduced else PASSED if met else MISSED
+                self._results.add(f"bench.{model}.target.{target}", status, summary)
+
+    def _ask(self, model: str, mode: str) -> Any:
+        runs, vram = self._runs[model], None
+        if mode in TIERED[1:]:
+            basis = "stock" if mode in SHARES else mode.removeprefix("like_")
+            if basis not in runs:
+                self._results.add(f"bench.{model}.{mode}", SKIPPED, f"{basis} did not finish")
+                return None
+            figure = "peak_allocated" if mode in SHARES else "peak_reserved"
+            vram = runs[basis][figure] // SHARES.get(mode, 1)
+        steps = TARGETS["steps_when_it_fits" if mode in ("stock", "no_limit") else "steps"]
+        steps = TARGETS["first_steady_step"] if self._reduced else steps
+        return {"model": model, "mode": mode, "vram": vram, "steps": steps}
+
+    def _train(self, waiting: list[Run], deadline: float, *, tiered: bool) -> None:
+        """One process does all the runs. If it fails, another takes up those after that one."""
+
+        def on_line(line: str) -> None:
+            if line.startswith('{"link"'):
+                link = json.loads(line)["link"]
+                speeds = f"{link['to_device'] / 1e9:.1f} GB/s in, {link['to_host'] / 1e9:.1f} out"
+                self._results.add("bench.link", PASSED, f"{link['device']}, {speeds}", **link)
+            elif line.startswith('{"model"'):
+                waiting.pop(0)
+                self._record(json.loads(line))
+
+        while waiting and time.monotonic() < deadline:
+            runner = self._lab.runner()
+            command = [sys.executable, str(TRAINER), json.dumps(waiting)]
+            command += ["--reduced"] if self._reduced else []
+            environment = dict(runner.environment)
+            if self._lab.device == "cuda":
+                # The tests' settings are for tiny budgets and shared cores.
+                environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+                del environment["OMP_NUM_THREADS"]
+            if tiered:
+                environment["SCENARIOS_TIERED"] = "1"
+                command = under_tierline(command, spill=runner.new_folder("spill"))
+            left = deadline - time.monotonic()
+            outcome = measure(command, on_line=on_line, env=environment, timeout=left)
+            if waiting:
+                name = "bench.{model}.{mode}".format(**waiting.pop(0))
+                summary = f"status {outcome.status}, {cause(outcome.stderr)}"
+                status = LATE if outcome.timed_out else FAILED
+                self._results.add(name, status, summary, outcome.stderr)
+
+    def _record(self, run: Run) -> None:
+        runs = self._runs[run["model"]]
+        status, summary, figures = judge_run(run, runs.get("stock"))
+        runs[run["mode"]] = run
+        self._results.add("bench.{model}.{mode}".format(**run), status, summary, **run, **figures)
+
+
+def run(models: list[str], lab: Lab, results: Results, *, reduced: bool) -> None:
+    """One job at a time, since each is timed."""
+    bench = _Bench(lab, results, reduced)
+    # Tiny models share their processes, whose start would be most of the time.
+    groups = [models] if reduced and models else [[model] for model in models]
+    for at, group in enumerate(groups):
+        later = len(groups) - at - 1
+        even_share = (lab.deadline - time.monotonic()) / (later + 1)
+        bench.compare(group, lab.deadline - later * min(even_share, _SECONDS_FOR_A_MODEL))

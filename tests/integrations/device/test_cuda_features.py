@@ -1,0 +1,29 @@
+"""Compiled code, collectives and graphs give stock's results while other tensors move."""
+
+
+def moved(lab, scenario):
+    lab.needs_cuda()
+    case = lab.case("cuda_features.py", scenario)
+    case.assert_same_while_moving()
+    return case
+
+
+def test_compiled_graphs_find_their_operands(lab):
+    moved(lab, "compiled")
+
+
+def test_collectives_find_and_keep_their_operands(lab):
+    moved(lab, "collectives")
+
+
+def test_distributed_data_parallel_equals_stock(lab):
+    moved(lab, "data_parallel")
+
+
+def test_fully_sharded_data_parallel_equals_stock(lab):
+    moved(lab, "fully_sharded")
+
+
+def test_a_cuda_graph_is_replayed_on_the_tensors_that_it_captured(lab):
+    *_, follows_its_input = moved(lab, "captured_graph").result
+    assert follows_its_input
