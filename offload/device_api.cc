@@ -25,7 +25,7 @@ namespace {
 template <typename Call>
 auto on(TierlineDevice* device, Call call) noexcept {
   return or_stop([&](Runtime&) {
-    const std::scoped_lock lock(device->tier.mutex());
+    const auto locked = device->tier.lock();
     return call(device->tier);
   });
 }

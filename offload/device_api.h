@@ -15,15 +15,18 @@ struct TierlineDevice;
 
 struct TierlineDeviceUsage {
   std::size_t allocated;  // By everyone who uses the device's allocator.
-  std::uint64_t retries;  // How often that allocator has had to give back its cache.
   double link_speed;      // Bytes per second in one direction.
 };
 
 // What the runtime asks of the adapter, which gets `context` back. None of these may throw. All
-// but `await` are called within a call from the adapter.
+// but `await` and `unregister_host` are called within a call from the adapter.
 struct TierlineLink {
   void* context;
   TierlineDeviceUsage (*usage)(void*);
+  // Whether the allocator has this much in one range, or can get it by reserving up to `most`.
+  bool (*fits)(void*, std::size_t size, std::size_t most);
+  // Has the allocator return its free memory to the driver.
+  void (*release_cache)(void*);
   // Gives an evicted part memory on the device. False if the allocator has none.
   bool (*attach)(void*, std::uint32_t part);
   void (*detach)(void*, std::uint32_t part);

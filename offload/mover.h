@@ -16,8 +16,12 @@ class Mover {
   virtual Duration now() = 0;
   // The memory that parts may take at the moment.
   virtual Bytes capacity() = 0;
+  // Of that, what had better not be filled ahead of need.
+  virtual Bytes slack() { return {}; }
   // How many transfers in one direction keep the links busy.
   virtual int depth() = 0;
+  // Whether writes leave the speed of reads alone.
+  virtual bool duplex() { return false; }
   // How late a transfer may be for reasons other than its size.
   virtual Duration latency() { return std::chrono::milliseconds(30); }
 
@@ -29,6 +33,8 @@ class Mover {
   virtual void evict(PartId part) = 0;
   // Write-protects the part and starts to copy it. Scheduler::transferred reports the end.
   virtual TierId start_write(PartId part) = 0;
+  // Whether there is a place for a part of this size, given that the capacity has room for it.
+  virtual bool can_place(Bytes /*size*/) { return true; }
   virtual void start_read(PartId part) = 0;
   // The part is gone, and its id may be reused.
   virtual void dispose(PartId part, bool resident) = 0;

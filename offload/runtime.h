@@ -76,6 +76,7 @@ class Runtime final : public Host {
   Bytes budget() override;
   bool lend(Bytes held, Bytes more, const std::function<void()>& take) override;
   bool recalls(Bytes held) override;
+  Duration pause() override;
   std::shared_ptr<Extent> reserve_copy(Bytes size, bool after_refusal) override;
 
   // The three pthread_atfork handlers.

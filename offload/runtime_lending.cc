@@ -34,7 +34,12 @@ bool Runtime::lend(Bytes held, Bytes more, const std::function<void()>& take) {
 bool Runtime::recalls(Bytes held) {
   const Lock lock = enter();
   const Bytes room = allowance_.balance().room;
-  return room < (room + held) / 16 || allowance_.missing() > Bytes();
+  return room < (room + held) / 10 || allowance_.missing() > Bytes();
+}
+
+Duration Runtime::pause() {
+  const Lock lock = enter();
+  return allowance_.pause();
 }
 
 std::shared_ptr<Extent> Runtime::reserve_copy(Bytes size, bool after_refusal) {

@@ -45,7 +45,7 @@ void Scheduler::observe(const Event& event, PartState state, TierId tier) {
 
 void Scheduler::touch(Part& part) {
   part.touched = ++touches_;
-  part.faulted = false;
+  part.faulted = part.early = false;
   advised_.touched_since += part.size;
   advised_.outdated = true;
 }
@@ -173,6 +173,13 @@ void Scheduler::transferred(PartId id, bool refused) {
     parts_.apply(id, refused ? Trigger::kWriteRefused : Trigger::kWritten);
   }
   if (part.freed) dispose(id);
+}
+
+void Scheduler::abandon(PartId id) {
+  link_.finished(mover_.now(), {});
+  --reads_;
+  parts_.apply(id, Trigger::kRead);
+  lost(id);
 }
 
 }  // namespace tierline

@@ -24,6 +24,7 @@ namespace tierline {
 struct Activity {
   Bytes evicted;
   Bytes prefetched;
+  Bytes wasted;  // Of that: evicted again before any use.
   Duration stalled{};
   std::int64_t faults = 0;
   std::int64_t write_faults = 0;
@@ -65,9 +66,14 @@ class Scheduler {
 
   // The end of a transfer. Only a write can be `refused`, for lack of space.
   void transferred(PartId id, bool refused = false);
+  // A read that could not be started after all.
+  void abandon(PartId id);
 
   // Starts whatever can be started. Call after any of the above, and when the capacity changes.
   void pump();
+
+  // What the policy expects to evict soon.
+  Bytes planned();
 
   [[nodiscard]] PartState state(PartId id) const { return parts_[id].state; }
   [[nodiscard]] bool is_locked(PartId id) const { return parts_[id].locks > 0; }
@@ -96,6 +102,7 @@ class Scheduler {
   bool serve(std::deque<PartId>& queue, Reach reach, int most_reads);
   void bring(PartId id);
   void prefetch();
+  bool find_place(Bytes size);
   void write_ahead();
   void do_flushes();
   // Evicts until `need` fits, and starts the writes that `backlog` more will take. True if it fits.

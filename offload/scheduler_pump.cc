@@ -1,5 +1,6 @@
 // The scheduler's decisions: which transfer or eviction happens next.
 #include <algorithm>
+#include <utility>
 
 #include "tierline/offload/scheduler.h"
 
@@ -83,15 +84,40 @@ void Scheduler::prefetch() {
     if (reads_ >= mover_.depth() || available < std::max(fetch.reserve - grown, Bytes())) return;
     reclaim(part.size, {}, Reach::kPlanned);
     if (room() < part.size) return;
+    if (!find_place(part.size)) return;
     activity_.prefetched += part.size;
     bring(fetch.part);
+    parts_[fetch.part].early = true;
   }
+}
+
+Bytes Scheduler::planned() {
+  if (advised_.outdated) advise();
+  Bytes sum;
+  for (std::size_t at = 0; at < advice_.planned; ++at) {
+    if (can_go(advice_.victims[at], Reach::kPlanned)) sum += parts_[advice_.victims[at]].size;
+  }
+  return sum;
+}
+
+bool Scheduler::find_place(Bytes size) {
+  while (!mover_.can_place(size)) {
+    const Bytes before = parts_.used();
+    reclaim(room() + Bytes(1), {}, Reach::kPlanned);
+    if (parts_.used() == before) return false;
+  }
+  return true;
 }
 
 void Scheduler::write_ahead() {
   for (std::size_t at = 0; at < advice_.planned && writes_ < mover_.depth(); ++at) {
     const PartId id = advice_.victims[at];
     if (can_go(id, Reach::kPlanned) && parts_[id].state == PartState::kDirty) start_write(id);
+  }
+  if (!mover_.duplex()) return;
+  for (const PartId id : advice_.settled) {
+    if (writes_ >= mover_.depth() / 2) return;
+    if (can_go(id, Reach::kIdle) && parts_[id].state == PartState::kDirty) start_write(id);
   }
 }
 
@@ -171,19 +197,22 @@ void Scheduler::advise() {
                       .resident = takes_memory(part.state),
                       .stored = part.state == PartState::kStored,
                       .in_use = part.holds > 0 || streaming,
-                      .fixed = part.locks > 0});
+                      .fixed = part.locks > 0,
+.recurring = part.state == PartState::kDirty && part.copy_served});
   });
   advice_ = policy_->advise({.parts = views_,
                              .capacity = mover_.capacity(),
                              .used = parts_.used(),
                              .evicted = activity_.evicted,
                              .link_speed = link_.speed(),
-                             .latency = mover_.latency()});
+                             .latency = mover_.latency(),
+ .slack = mover_.slack()});
   advised_ = {.time = mover_.now(), .touches = touches_, .live = parts_.live(), .outdated = false};
 }
 
 void Scheduler::start_write(PartId id) {
   parts_[id].tier = mover_.start_write(id);
+  parts_[id].copy_served = false;
   parts_.apply(id, Trigger::kStartWrite);
   link_.started(mover_.now());
   ++writes_;
@@ -191,8 +220,10 @@ void Scheduler::start_write(PartId id) {
 
 void Scheduler::evict(PartId id) {
   mover_.evict(id);
+  parts_[id].copy_served = true;
   parts_.apply(id, Trigger::kEvict);
   activity_.evicted += parts_[id].size;
+  if (std::exchange(parts_[id].early, false)) activity_.wasted += parts_[id].size;
 }
 
 }  // namespace tierline

@@ -31,7 +31,7 @@ std::vector<Ranked> foresee(const Forecast& forecast, const Situation& situation
   parts.reserve(situation.parts.size());
   for (const PartView& part : situation.parts) {
     if (const auto use = forecast.next_use(part.id)) {
-      parts.push_back({&part, use->time - start, !use->is_free});
+      parts.push_back({&part, use->time - start, !use->is_free, use->is_write});
     } else if (part.resident) {
       parts.push_back({.part = &part, .wait = part.idle});
     }
@@ -82,7 +82,7 @@ void keep_due(std::vector<Moment>& moments, const Situation& situation) {
 Duration window(const std::vector<Moment>& moments, const Situation& situation) {
   Duration end{};
   for (const Moment& moment : moments) {
-    if (moment.needed + moment.growth > situation.capacity) break;
+    if (moment.needed + moment.growth > situation.capacity - situation.slack) break;
     end = moment.wait;
   }
   return end;
@@ -127,6 +127,11 @@ Advice Planner::advise(const Situation& situation) {
   const Duration end = window(moments, situation);
   plan_evictions(moments, victims, end, advice);
   plan_fetches(moments, parts, end, advice);
+  for (const Ranked& ranked : victims) {
+    if (ranked.part->recurring && ranked.read && !ranked.written) {
+      advice.settled.push_back(ranked.part->id);
+    }
+  }
   return advice;
 }
 

@@ -21,6 +21,7 @@ struct PartView {
   bool stored = false;    // Absent, and needs a read. A part that was never touched needs none.
   bool in_use = false;    // By a running operator: the last to go.
   bool fixed = false;     // Cannot go at all.
+  bool recurring = false;  // Has no copy, and was evicted the last time that it had one.
 };
 
 struct Situation {
@@ -30,6 +31,7 @@ struct Situation {
   Bytes evicted;        // So far.
   double link_speed{};  // Bytes per second to and from the tiers below, taken together.
   Duration latency{};   // How late a transfer may be for reasons other than its size.
+  Bytes slack{};        // Of the capacity: not to be filled ahead of need.
 };
 
 struct Advice {
@@ -49,6 +51,8 @@ struct Advice {
   std::size_t unused = 0;
   // Soonest first. All are needed before any planned or idle victim.
   std::vector<Fetch> fetches;
+  // Not victims yet, but expected to go later as they are: write them if the link has nothing else.
+  std::vector<PartId> settled;
 };
 
 class Policy {

@@ -11,6 +11,7 @@ struct Ranked {
   const PartView* part = nullptr;
   Duration wait{};    // Until its next use.
   bool read = false;  // Its bytes will be needed then: that use is not a free.
+  bool written = false;
 };
 
 // Sorts `parts` by wait, soonest first, and fills in `victims` and `unused` of the advice. Returns

@@ -22,6 +22,7 @@ class Forecast {
   struct Use {
     Duration time;  // On the history's clock, like the entries ahead of the cursor.
     bool is_free;
+    bool is_write;
   };
 
   explicit Forecast(const History& history) : history_(history) {}

@@ -29,6 +29,7 @@ void History::record(const Event& event) {
     entry.live = live_;
     entry.birth = part.birth;
     entry.starts_group = previous == nullptr || previous->operand != item.operand;
+    entry.written = item.written;
     part.latest = entries_.push(entry);
     previous = &item;
   }

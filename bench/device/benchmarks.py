@@ -28,8 +28,14 @@ _SECONDS_FOR_A_MODEL = 55
 Run = dict[str, Any]
 
 
-def names(models: list[str]) -> list[str]:
-    kinds = ("stock", *PEERS, *TIERED, "target.overhead", "target.peers")
+def modes(size: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Without Tierline and with it. The virtual clock would not charge a peer for its host work."""
+    return (("stock",), tuple(SHARES)) if size == "eighth" else (("stock", *PEERS), TIERED)
+
+
+def names(models: list[str], size: str) -> list[str]:
+    targets = ("bound",) if size == "eighth" else ("overhead", "peers")
+    kinds = (*sum(modes(size), ()), *(f"target.{name}" for name in targets))
     return [f"bench.{model}.{kind}" for model in models for kind in kinds]
 
 
@@ -58,6 +64,16 @@ def judge_run(run: Run, stock: Run | None) -> tuple[str, str, dict[str, Any]]:
     return FAILED if faults else PASSED, "; ".join([*faults, ", ".join(words)]), figures
 
 
+def judge_bound(runs: dict[str, Run]) -> Iterator[tuple[str, bool | None, str]]:
+    if not {"stock", *SHARES} <= runs.keys():
+        yield "bound", None, "a run is lacking"
+        return
+    bounds, most = runs["stock"]["bound_seconds"], TARGETS["emulated_time_over_the_bound"]
+    ratios = {share: steady_seconds(runs[share]) / bounds[share] for share in SHARES}
+    words = [f"{ratios[share]:.3f}x {bounds[share] * 1000:,.0f} ms at a {share}" for share in SHARES]
+    yield "bound", max(ratios.values()) <= most, f"emulated: {', '.join(words)}, to be {most}x"
+
+
 def judge_targets(runs: dict[str, Run]) -> Iterator[tuple[str, bool | None, str]]:
     """Each target of one model, whether it is met (None if a run is lacking), and the figure."""
     if {"stock", "no_limit"} <= runs.keys():
@@ -82,19 +98,21 @@ def judge_targets(runs: dict[str, Run]) -> Iterator[tuple[str, bool | None, str]
 
 
 class _Bench:
-    def __init__(self, lab: Lab, results: Results, reduced: bool) -> None:
-        self._lab, self._results, self._reduced = lab, results, reduced
+    def __init__(self, lab: Lab, results: Results, size: str) -> None:
+        self._lab, self._results, self._size = lab, results, size
         self._runs: dict[str, dict[str, Run]] = {model: {} for model in TARGETS["models"]}
 
     def compare(self, models: list[str], deadline: float) -> None:
-        stock = [self._ask(model, mode) for model in models for mode in ("stock", *PEERS)]
+        plain_modes, tiered_modes = modes(self._size)
+        stock = [self._ask(model, mode) for model in models for mode in plain_modes]
         self._train(stock, deadline, tiered=False)
         # Nothing has had to move yet when the runs with no limit are timed.
-        tiered = [self._ask(model, mode) for mode in TIERED for model in models]
+        tiered = [self._ask(model, mode) for mode in tiered_modes for model in models]
         self._train([run for run in tiered if run is not None], deadline, tiered=True)
+        judge = judge_bound if self._size == "eighth" else judge_targets
         for model in models:
-            for target, met, summary in judge_targets(self._runs[model]):
-                status = SKIPPED if met is None or self._reduced else PASSED if met else MISSED
+            for target, met, summary in judge(self._runs[model]):
+                status = SKIPPED if met is None or self._size == "tiny" else PASSED if met else MISSED
                 self._results.add(f"bench.{model}.target.{target}", status, summary)
 
     def _ask(self, model: str, mode: str) -> Any:
@@ -106,9 +124,11 @@ class _Bench:
                 return None
             figure = "peak_allocated" if mode in SHARES else "peak_reserved"
             vram = runs[basis][figure] // SHARES.get(mode, 1)
-        steps = TARGETS["steps_when_it_fits" if mode in ("stock", "no_limit") else "steps"]
-        steps = TARGETS["first_steady_step"] if self._reduced else steps
-        return {"model": model, "mode": mode, "vram": vram, "steps": steps}
+        fits = self._size == "full" and mode in ("stock", "no_limit")
+        steps = TARGETS["steps_when_it_fits" if fits else "steps"]
+        steps = TARGETS["first_steady_step"] if self._size == "tiny" else steps
+        bound_for = SHARES if self._size == "eighth" and mode == "stock" else {}
+        return {"model": model, "mode": mode, "vram": vram, "steps": steps, "bound_for": bound_for}
 
     def _train(self, waiting: list[Run], deadline: float, *, tiered: bool) -> None:
         """One process does all the runs. If it fails, another takes up those after that one."""
@@ -124,9 +144,10 @@ class _Bench:
 
         while waiting and time.monotonic() < deadline:
             runner = self._lab.runner()
-            command = [sys.executable, str(TRAINER), json.dumps(waiting)]
-            command += ["--reduced"] if self._reduced else []
+            command = [sys.executable, str(TRAINER), json.dumps(waiting), self._size]
             environment = dict(runner.environment)
+            if self._size == "eighth":
+                environment["SIM_GRANULE"] = str(2 * 2**20 // 64)
             if self._lab.device == "cuda":
                 # The tests' settings are for tiny budgets and shared cores.
                 environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
@@ -149,11 +170,11 @@ class _Bench:
         self._results.add("bench.{model}.{mode}".format(**run), status, summary, **run, **figures)
 
 
-def run(models: list[str], lab: Lab, results: Results, *, reduced: bool) -> None:
+def run(models: list[str], lab: Lab, results: Results, size: str) -> None:
     """One job at a time, since each is timed."""
-    bench = _Bench(lab, results, reduced)
+    bench = _Bench(lab, results, size)
     # Tiny models share their processes, whose start would be most of the time.
-    groups = [models] if reduced and models else [[model] for model in models]
+    groups = [models] if size == "tiny" and models else [[model] for model in models]
     for at, group in enumerate(groups):
         later = len(groups) - at - 1
         even_share = (lab.deadline - time.monotonic()) / (later + 1)

@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="PREFIX",
         help="of the names of results, such as tests, tests.saving or bench.llama; may be repeated",
     )
-    parser.add_argument("--device", choices=("cuda", "sim"), default="cuda")
+    parser.add_argument("--device", choices=("cuda", "sim"), default="cuda", help="sim is the test device, whose virtual clock emulates an H100")
     parser.add_argument("--reduced", action="store_true", help="tiny models; speed is not judged")
     args = parser.parse_args()
     if args.wheel and not args.wheel.is_file():
@@ -38,8 +38,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"-o must name a file in a folder that exists, and {args.output} is not one")
     if not 0 < args.time_limit < 1e6:
         parser.error("--time-limit must be a number of seconds above 0")
-    if args.device == "sim" and not args.reduced:
-        parser.error("the test device cannot hold the full models; add --reduced")
+    args.size = "tiny" if args.reduced else "eighth" if args.device == "sim" else "full"
     return args
 
 

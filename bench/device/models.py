@@ -1,4 +1,8 @@
-"""The benchmark models. They come from configurations and their data from a seeded generator."""
+"""The benchmark models. They come from configurations and their data from a seeded generator.
+
+Each has three sizes. An "eighth" has an eighth of the width and of the batch's length, and so 1/64
+of the bytes and 1/512 of the arithmetic: at speeds that are cut alike it takes the same time.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+CUTS = {"full": 1, "eighth": 8, "tiny": 8}
 
 
 @dataclass
@@ -29,52 +35,66 @@ def _language_model(model: Any, shape: tuple[int, int]) -> Workload:
     return Workload(model, list(model.model.layers), next_batch, "tokens", shape[0] * shape[1])
 
 
-def _decoder(reduced: bool, width: int, inner: int, layers: int) -> dict[str, Any]:
+def _decoder(size: str, width: int, inner: int, layers: int) -> dict[str, Any]:
+    tiny, cut = size == "tiny", CUTS[size]
     return {
-        "vocab_size": 128 if reduced else 32000,
-        "hidden_size": 64 if reduced else width,
-        "intermediate_size": 64 if reduced else inner,
-        "num_hidden_layers": 3 if reduced else layers,
-        "num_attention_heads": 4 if reduced else width // 64,
-        "num_key_value_heads": 4,
+        "vocab_size": 128 if tiny else 32000 // cut,
+        "hidden_size": 64 if tiny else width // cut,
+        "intermediate_size": 64 if tiny else inner // cut,
+        "num_hidden_layers": 3 if tiny else layers,
+        "num_attention_heads": 4 if tiny else width // 64 // min(cut, 4),
+        "num_key_value_heads": 4 if tiny else 4 // min(cut, 4),
         "use_cache": False,
     }
 
 
-def llama(reduced: bool) -> Workload:
+def _tokens(size: str, rows: int) -> tuple[int, int]:
+    return (8, 32) if size == "tiny" else (rows, 2048 // CUTS[size])
+
+
+def llama(size: str) -> Workload:
     """Llama with 1.1B parameters, on 4 x 2,048 tokens."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    model = LlamaForCausalLM(LlamaConfig(**_decoder(reduced, 2048, 5632, 22)))
-    return _language_model(model, (8, 32) if reduced else (4, 2048))
+    model = LlamaForCausalLM(LlamaConfig(**_decoder(size, 2048, 5632, 22)))
+    return _language_model(model, _tokens(size, 4))
 
 
-def experts(reduced: bool) -> Workload:
+def experts(size: str) -> Workload:
     """Mixtral with 0.6B parameters and two of eight experts to a token, on 8 x 2,048 tokens."""
     from transformers import MixtralConfig, MixtralForCausalLM
 
     config = MixtralConfig(
-        **_decoder(reduced, 1024, 2048, 10),
-        num_local_experts=2 if reduced else 8,
-        num_experts_per_tok=1 if reduced else 2,
+        **_decoder(size, 1024, 2048, 10),
+        num_local_experts=2 if size == "tiny" else 8,
+        num_experts_per_tok=1 if size == "tiny" else 2,
         # Each expert's batch then has a size of its own, which changes from step to step.
         experts_implementation="eager",
     )
-    return _language_model(MixtralForCausalLM(config), (8, 32) if reduced else (8, 2048))
+    return _language_model(MixtralForCausalLM(config), _tokens(size, 8))
 
 
-def resnet(reduced: bool) -> Workload:
+def resnet(size: str) -> Workload:
     """ResNet-152 on 256 images of 224 x 224."""
     from transformers import ResNetConfig, ResNetForImageClassification
 
-    config: dict[str, Any] = {"depths": [3, 8, 36, 3], "num_labels": 1000}
-    if reduced:
+    cut = CUTS[size]
+    config: dict[str, Any] = {
+        "depths": [3, 8, 36, 3],
+        "hidden_sizes": [width // cut for width in (256, 512, 1024, 2048)],
+        "embedding_size": 64 // cut,
+        "num_labels": 1000 // cut,
+    }
+    if size == "tiny":
         config = {"depths": [5], "hidden_sizes": [32], "embedding_size": 8, "num_labels": 10}
-    model = ResNetForImageClassification(ResNetConfig(**config))
-    batch, side = (4, 64) if reduced else (256, 224)
+    # One colour is the nearest to an eighth of three.
+    colours = 1 if size == "eighth" else 3
+    model = ResNetForImageClassification(ResNetConfig(**config, num_channels=colours))
+    batch, side = (4, 64) if size == "tiny" else (256 // cut, 224)
     generator = torch.Generator().manual_seed(0)
     # To draw this many images would take longer than a step.
-    images = torch.randn((batch, 3, side, side), generator=generator, device="cpu").pin_memory()
+    images = torch.randn((batch, colours, side, side), generator=generator, device="cpu")
+    images = images.pin_memory()
 
     def next_batch() -> dict[str, Tensor]:
         labels = torch.randint(config["num_labels"], (batch,), generator=generator)

@@ -69,7 +69,7 @@ def _work(
         )
         device_tests.run(tests, lab, results)
     lab.deadline = deadline
-    benchmarks.run(models, lab, results, reduced=args.reduced)
+    benchmarks.run(models, lab, results, args.size)
 
 
 def _end_jobs() -> None:
@@ -89,9 +89,9 @@ def run(args: argparse.Namespace, start: float) -> int:
             print(f"gpu-check: no test or model's name starts with {prefix!r}", file=sys.stderr)
             return 2
 
-    header = {"device": args.device, "reduced": args.reduced, "machine": describe_machine()}
+    header = {"device": args.device, "size": args.size, "machine": describe_machine()}
     results = Results(args.output, start, **header, targets=benchmarks.TARGETS)
-    results.expect([*tests, *benchmarks.names(models)])
+    results.expect([*tests, *benchmarks.names(models, args.size)])
     limit = start + args.time_limit
     with Runner.in_new_folder() as runner:
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from models import MODELS, Workload
+from models import CUTS, MODELS, Workload
 from torch import distributed
 from torch.utils.checkpoint import checkpoint
 
@@ -20,6 +20,24 @@ import tierline
 
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "integrations" / "device" / "jobs"))
 import rig
+
+# Of an H100 on PCIe 5, per second: operations in bf16, bytes of its memory, and bytes each way.
+FLOPS, MEMORY_SPEED, LINK_SPEED = 400e12, 2.5e12, 50e9
+# For the driver to map or unmap one page of an expandable segment.
+PAGE_SECONDS = float(os.environ.get("SIM_PAGE_SECONDS", "0"))
+EMULATED_LINK_SPEED = LINK_SPEED / CUTS["eighth"] ** 2
+
+
+def clock() -> float:
+    return time.perf_counter() if rig.CUDA else float(rig.sim.counters().host_seconds)
+
+
+def bounds(budgets: dict[str, int]) -> dict[str, float]:
+    """For the step in the test device's log."""
+    from bound import Step, bound_seconds
+
+    step = Step.from_log(rig.sim.take_log(), EMULATED_LINK_SPEED)
+    return {name: bound_seconds(step, size, EMULATED_LINK_SPEED) for name, size in budgets.items()}
 
 
 def link_speeds() -> dict[str, Any]:
@@ -29,10 +47,10 @@ def link_speeds() -> dict[str, Any]:
 
     def speed(target: torch.Tensor, source: torch.Tensor) -> float:
         rig.BACKEND.synchronize()
-        start = time.perf_counter()
+        start = clock()
         target.copy_(source, non_blocking=True)
         rig.BACKEND.synchronize()
-        return host.nbytes / (time.perf_counter() - start)
+        return host.nbytes / (clock() - start)
 
     return {
         "device": torch.cuda.get_device_name() if rig.CUDA else "the test device",
@@ -53,13 +71,13 @@ def offload_with_fsdp(workload: Workload) -> None:
         fully_shard(module, mesh=mesh, offload_policy=CPUOffloadPolicy())
 
 
-def train(run: dict[str, Any], reduced: bool) -> dict[str, Any]:
+def train(run: dict[str, Any], size: str) -> dict[str, Any]:
     if run["vram"]:
         tierline.enable(vram=f"{run['vram']}B")
     rig.BACKEND.reset_peak_memory_stats()
     torch.manual_seed(0)
     with rig.DEVICE:
-        workload = MODELS[run["model"]](reduced)
+        workload = MODELS[run["model"]](size)
     saving: Any = contextlib.nullcontext()
     if run["mode"] == "save_on_cpu":
         saving = torch.autograd.graph.save_on_cpu(pin_memory=True, device_type=rig.DEVICE.type)
@@ -75,8 +93,10 @@ def train(run: dict[str, Any], reduced: bool) -> dict[str, Any]:
     model = workload.model.train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     losses, step_seconds = [], []
-    for _ in range(run["steps"]):
-        before, start = rig.figures(), time.perf_counter()
+    for step in range(1, run["steps"] + 1):
+        if run["bound_for"] and step == run["steps"]:
+            rig.sim.start_log()
+        before, start = rig.figures(), clock()
         batch = {
             name: tensor.to(rig.DEVICE, non_blocking=True)
             for name, tensor in workload.next_batch().items()
@@ -87,16 +107,19 @@ def train(run: dict[str, Any], reduced: bool) -> dict[str, Any]:
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.item())
-        step_seconds.append(time.perf_counter() - start)
+        step_seconds.append(clock() - start)
         # A hang's log then shows how far the run came.
         print(f"{run['model']}, {run['mode']}: {step_seconds[-1]:.3f} s", file=sys.stderr)
+    peak = rig.BACKEND.max_memory_allocated()
+    budgets = {name: peak // share for name, share in run["bound_for"].items()}
     return run | {
+        "bound_seconds": bounds(budgets) if budgets else {},
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "item": workload.item,
         "items_per_step": workload.items_per_step,
         "losses": losses,
         "step_seconds": step_seconds,
-        "peak_allocated": rig.BACKEND.max_memory_allocated(),
+        "peak_allocated": peak,
         "peak_reserved": rig.BACKEND.max_memory_reserved(),
         "allocator_retries_so_far": rig.BACKEND.memory_stats()["num_alloc_retries"],
         # Round the last step.
@@ -108,15 +131,19 @@ def train(run: dict[str, Any], reduced: bool) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=json.loads)
-    parser.add_argument("--reduced", action="store_true")
+    parser.add_argument("size", choices=CUTS)
     args = parser.parse_args()
     rig.prepare()
+    if not rig.CUDA:
+        cut = CUTS["eighth"]
+        speeds = {"flops": FLOPS / cut**3, "memory": MEMORY_SPEED / cut**2}
+        rig.sim.set_speeds(**speeds, link=EMULATED_LINK_SPEED, page_seconds=PAGE_SECONDS)
     if args.runs[0]["mode"] == "stock":
         print(json.dumps({"link": link_speeds()}), flush=True)
     for run in args.runs:
         faulthandler.dump_traceback_later(rig.PATIENCE_SECONDS, exit=True)
         rig.settle()
-        print(json.dumps(train(run, args.reduced)), flush=True)
+        print(json.dumps(train(run, args.size)), flush=True)
     sys.stderr.flush()
     # To unpin tens of gigabytes in good order takes seconds that other runs can use.
     os._exit(0)

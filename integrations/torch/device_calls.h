@@ -25,6 +25,9 @@ struct DeviceCalls {
   // From now on the allocator throws c10::OutOfMemoryError rather than reserve more than this.
   // If it can, it also keeps a tensor from holding on to the free rest of its segment.
   void (*limit_reserved)(c10::DeviceIndex device, std::size_t size);
+  // Whether the allocator could give out this much without returning memory to the driver first,
+  // and without reserving more than `most` for large blocks. A wrong answer costs time only.
+  bool (*fits)(c10::DeviceIndex device, std::size_t size, std::size_t most);
   // The NUMA node nearest to the device, or -1.
   int (*nearest_node)(c10::DeviceIndex device);
 };

@@ -58,7 +58,7 @@ DeviceLink::DeviceLink(const DeviceCalls& calls, c10::Device device)
 std::uint64_t DeviceLink::copy(Ordering& ordering, void* memory, void* host, std::size_t size,
                                bool out, bool first) {
   Lane& lane = lanes_[out ? 1 : 0];
-  if (out && ordering.arrival.awaited_by.empty()) ordering.arrival.precede(lane.stream);
+  if (out && ordering.arrival.awaited_by.empty()) ordering.use(ordering.streams.front(), false);
   // Fresh memory may still be in use under another name, but only on its own stream.
   const std::size_t users = out ? ordering.streams.size() : 1;
   for (std::size_t at = 0; first && at < users; ++at) {

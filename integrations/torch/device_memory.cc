@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "arming.h"
+#include "devices.h"
 #include "phase.h"
 #include "tierline/allocator/units.h"
 
@@ -48,7 +49,7 @@ DeviceMemory::DeviceMemory(const Backend& backend, c10::Device device)
 
 void DeviceMemory::configure() {
   budget_ = tierline_device_configure(runtime_);
-  smallest_ = std::clamp(budget_ / 1024, kPage.size(), KiB(256).size());
+  smallest_ = std::clamp(budget_ / 16384, kPage.size(), KiB(256).size());
   limited_ = tierline_vram_requested();
   if (limited_ || allocator_told_) tell_allocator();
 }
@@ -72,9 +73,18 @@ TierlineLink DeviceMemory::callbacks() {
               const auto stats = self.backend_.allocator->getDeviceStats(self.device_.index());
               return TierlineDeviceUsage{
                   .allocated = static_cast<std::size_t>(stats.allocated_bytes[kAllPools].current),
-                  .retries = static_cast<std::uint64_t>(stats.num_alloc_retries),
                   .link_speed = self.link().speed()};
             });
+          },
+      .fits =
+          [](void* context, std::size_t size, std::size_t most) {
+            return or_stop(context, [&](DeviceMemory& self) {
+              return self.backend_.calls->fits(self.device_.index(), size, most);
+            });
+          },
+      .release_cache =
+          [](void* context) {
+            or_stop(context, [](DeviceMemory& self) { self.backend_.allocator->emptyCache(); });
           },
       .attach =
           [](void* context, std::uint32_t part) {
@@ -112,7 +122,7 @@ TierlineLink DeviceMemory::callbacks() {
           },
       .await =
           [](void* context, std::uint64_t ticket, bool block) {
-            return or_stop(context, [&](DeviceMemory& self) {
+            return device_is_lost() || or_stop(context, [&](DeviceMemory& self) {
               const c10::DeviceGuard guard(self.device_);
               return self.link().await(ticket, block);
             });
@@ -126,8 +136,11 @@ TierlineLink DeviceMemory::callbacks() {
           },
       .unregister_host =
           [](void* context, void* address) {
-            or_stop(context,
-                    [&](DeviceMemory& self) { self.backend_.calls->unregister_host(address); });
+            if (device_is_lost()) return;
+            or_stop(context, [&](DeviceMemory& self) {
+              const c10::DeviceGuard guard(self.device_);
+              self.backend_.calls->unregister_host(address);
+            });
           },
   };
 }

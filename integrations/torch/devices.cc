@@ -94,6 +94,8 @@ DeviceLock::~DeviceLock() {
 bool DeviceLock::is_unusable() { return has_lock || state().device_lost; }
 bool DeviceLock::must_stand_aside() { return is_unusable() || state().any_pool; }
 
+bool device_is_lost() { return state().device_lost; }
+
 const Backend& backend() { return state().backend; }
 void set_backend(const Backend& taken) { state().backend = taken; }
 

@@ -23,6 +23,9 @@ class DeviceLock {
   static bool must_stand_aside();
 };
 
+// In a forked child, and at exit.
+bool device_is_lost();
+
 // The accelerator that Tierline has taken on. `calls` is null if there is none.
 const Backend& backend();
 void set_backend(const Backend& taken);

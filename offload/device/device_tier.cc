@@ -6,20 +6,28 @@
 #include <limits>
 #include <utility>
 
+#include "tierline/allocator/os/process.h"
+
 namespace tierline {
 namespace {
 
 // Decisions are made between operators, so the links need enough queued to outlast one.
-constexpr int kDepth = 32;
+constexpr int kDepth = 16;
 constexpr Duration kLatency = std::chrono::milliseconds(1);
 constexpr Duration kTimePerCopy = std::chrono::microseconds(2);
 constexpr Bytes kHistory = MiB(32);
 
-// The margin, in shares of the budget. It widens whenever the allocator runs into its limit,
-// since that makes the whole device wait.
-constexpr std::int64_t kFirstMargin = 32;
-constexpr std::int64_t kMarginStep = 128;
-constexpr std::int64_t kWidestMargin = 4;
+// This share of the budget is left for the allocator's small blocks and its rounding.
+constexpr std::int64_t kMargin = 64;
+
+// To get one free range, what has to go anyway goes early, and then this share of the budget more.
+// Failing that, and for a range above the other share, the allocator remaps its free memory, for
+// which the job's stream has to run dry.
+constexpr std::int64_t kMostEvictedForRange = 64;
+constexpr std::int64_t kLargestEvictedFor = 16;
+// Prefetches leave a share of the budget alone, since free memory lies scattered.
+constexpr std::int64_t kFirstSlack = 16;
+constexpr std::int64_t kWidestSlack = 4;
 
 // With no budget given, this share of the device is left to other libraries.
 constexpr std::int64_t kLeftToOthers = 16;
@@ -27,7 +35,8 @@ constexpr std::int64_t kLeftToOthers = 16;
 }  // namespace
 
 DeviceTier::DeviceTier(Host& host, const TierlineDeviceFacts& facts, const TierlineLink& link)
-    : name_(facts.name),
+    : host_(host),
+      name_(facts.name),
       total_(Bytes::of(facts.total)),
       available_(Bytes::of(facts.available)),
       link_(link),
@@ -37,10 +46,16 @@ DeviceTier::DeviceTier(Host& host, const TierlineDeviceFacts& facts, const Tierl
                  return order_copies(copies, room, speed);
                }) {}
 
+DeviceTier::~DeviceTier() {
+  stop_watching_.release();
+  if (watcher_.joinable()) watcher_.join();
+}
+
 Bytes DeviceTier::configure(const Options& options) {
   budget_ = options.vram.empty() ? std::max(available_ - (total_ / kLeftToOthers), available_ / 2)
                                  : std::min(Bytes::parse(options.vram, total_), available_);
-  margin_ = budget_ / kFirstMargin;
+  margin_ = budget_ / kMargin;
+  slack_ = budget_ / kFirstSlack;
   scheduler_.set_policy(options.policy);
   return budget_;
 }
@@ -48,13 +63,14 @@ Bytes DeviceTier::configure(const Options& options) {
 bool DeviceTier::make_room(Bytes size, bool refused) {
   survey();
   if (fixed() + size > budget_) return false;
-  const Bytes used = scheduler_.parts().used();
-  if (!refused && used + size <= capacity()) return true;
-  const Bytes request = refused ? beyond_free(size) : size;
-  requested_ += request;
-  wait([this] { return scheduler_.parts().used() <= capacity(); });
-  requested_ -= request;
-  return !refused || scheduler_.parts().used() < used;
+  if (refused) return evict_more(std::max(size, margin_));
+  if (used() + size > capacity()) {
+    requested_ = size;
+    wait([this] { return used() <= capacity(); });
+    requested_ = {};
+  }
+  make_range(size);
+  return true;
 }
 
 PartId DeviceTier::add(Bytes size, ScopeId* scope, Phase phase) {
@@ -77,7 +93,6 @@ void DeviceTier::remove(PartId part) {
   while (scheduler_.is_locked(part)) scheduler_.unlock(part);
   const Item item{.part = part};
   observe({.kind = Event::Kind::kFree, .items = {&item, 1}});
-  if (std::erase(refused_, part) > 0) scheduler_.transferred(part);
 }
 
 bool DeviceTier::acquire(std::span<const std::uint32_t> parts) {
@@ -91,10 +106,10 @@ bool DeviceTier::acquire(std::span<const std::uint32_t> parts) {
     return true;
   }
   survey();
-  bool served = fixed() <= budget_ && wait(all_resident);
+  bool served = fixed() <= budget_ && fetch(all_resident);
   if (!served && fixed() <= budget_) {
     using_margin_ = true;
-    served = wait(all_resident);
+    served = fetch(all_resident);
     using_margin_ = false;
   }
   if (served) return true;
@@ -179,15 +194,20 @@ void DeviceTier::evict(PartId id) {
 }
 
 TierId DeviceTier::start_write(PartId id) {
+  if (!watcher_.joinable()) {
+    watcher_ = os::start_service_thread("tierline-arena", [this] { watch_host(); });
+  }
   staging_.save(id, size_of(id));
   book(out_free_, id);
   return {};
 }
 
+bool DeviceTier::can_place(Bytes size) {
+  return link_.fits(link_.context, size.size(), (budget_ - margin_).size());
+}
+
 void DeviceTier::start_read(PartId id) {
-  // One refusal costs the allocator a wait for the whole device, and foretells the next.
-  refusing_ = refusing_ || !attach(id);
-  if (refusing_) refused_.push_back(id);
+  if (!can_place(size_of(id)) || !attach(id)) unplaced_.push_back(id);
 }
 
 bool DeviceTier::attach(PartId id) {
@@ -226,58 +246,72 @@ void DeviceTier::observe(Event event, PartState state) {
 }
 
 void DeviceTier::survey() {
-  const std::uint64_t retries = std::exchange(usage_, link_.usage(link_.context)).retries;
-  if (usage_.retries > retries && scheduler_.pressed()) widen_margin();
+  usage_ = link_.usage(link_.context);
   unmanaged_ = Bytes::of(usage_.allocated) - attached_;
-}
-
-void DeviceTier::widen_margin() {
-  margin_ = std::min(margin_ + (budget_ / kMarginStep), budget_ / kWidestMargin);
 }
 
 void DeviceTier::settle() {
   survey();
-  refusing_ = false;
   scheduler_.pump();
+  abandon_unplaced();
 }
 
 bool DeviceTier::wait(const std::function<bool()>& done) {
-  settle();
-  if (done()) return true;
+  survey();
+  scheduler_.pump();
   scheduler_.begin_wait();
-  const Bytes requested = requested_;
   while (!done()) {
     const Bytes evicted = scheduler_.activity().evicted;
     const bool waited = !endings_.empty();
-    const std::size_t refusals = refused_.size();
-    if (waited) {
-      finish_next();
-    } else if (!refused_.empty()) {
-      retry_fetch();
-    }
+    if (waited) finish_next();
     scheduler_.pump();
-    const bool changed = scheduler_.activity().evicted != evicted || refused_.size() != refusals;
-    if (!waited && !changed && endings_.empty()) break;
+    if (!waited && scheduler_.activity().evicted == evicted && endings_.empty()) break;
   }
-  requested_ = requested;
   scheduler_.end_wait();
+  if (!fetching_) abandon_unplaced();
   return done();
 }
 
-void DeviceTier::retry_fetch() {
-  auto fetch =
-      std::ranges::find_if(refused_, [this](PartId id) { return scheduler_.is_locked(id); });
-  if (fetch == refused_.end()) fetch = refused_.begin();
-  if (attach(*fetch)) {
-    refused_.erase(fetch);
-  } else {
-    requested_ += beyond_free(size_of(*fetch));
+bool DeviceTier::fetch(const std::function<bool()>& done) {
+  fetching_ = true;
+  while (wait([&] { return done() || !unplaced_.empty(); }) && !unplaced_.empty()) {
+    const PartId id = unplaced_.front();
+    make_range(size_of(id));
+    if (attach(id)) {
+      unplaced_.pop_front();
+    } else if (!evict_more(std::max(size_of(id), margin_))) {
+      break;
+    }
   }
+  fetching_ = false;
+  abandon_unplaced();
+  return done();
 }
 
-// The allocator wants one free range, and only further evictions can bring that about.
-Bytes DeviceTier::beyond_free(Bytes size) {
-  return std::max(capacity() - scheduler_.parts().used(), Bytes()) + std::max(size, margin_);
+void DeviceTier::abandon_unplaced() {
+  for (const PartId id : std::exchange(unplaced_, {})) scheduler_.abandon(id);
+}
+
+bool DeviceTier::evict_more(Bytes size) {
+  const Bytes before = used();
+  requested_ = capacity() - before + size;
+  wait([this] { return used() <= capacity(); });
+  requested_ = {};
+  return used() < before;
+}
+
+void DeviceTier::make_range(Bytes size) {
+  if (can_place(size)) return;
+  if (size * kLargestEvictedFor <= budget_) {
+    const Bytes early = std::min(scheduler_.planned(), size * kLargestEvictedFor);
+    const Bytes least = used() - early - (budget_ / kMostEvictedForRange);
+    const Bytes wasted = scheduler_.activity().wasted;
+    while (!can_place(size) && used() > least && evict_more(Bytes(1))) {
+    }
+    // Otherwise what has just gone is fetched again at once, and goes again for the next range.
+    slack_ = std::min(slack_ + scheduler_.activity().wasted - wasted, budget_ / kWidestSlack);
+  }
+  if (!can_place(size)) link_.release_cache(link_.context);
 }
 
 void DeviceTier::tend() {
@@ -286,9 +320,18 @@ void DeviceTier::tend() {
   moved_since_tending_ = {};
   // To copy such a part out again costs less than to send its copy to disk.
   for (const PartId id : staging_.full() ? staging_.spent() : std::vector<PartId>()) {
-    if (scheduler_.state(id) == PartState::kClean) scheduler_.modify(id);
+    const PartTable::Part& part = scheduler_.parts()[id];
+    if (part.state == PartState::kClean && !part.early) scheduler_.modify(id);
   }
   staging_.tend();
+}
+
+// The job may grow on the host while it leaves the device alone.
+void DeviceTier::watch_host() {
+  while (!stop_watching_.try_acquire_for(host_.pause())) {
+    const auto locked = lock();
+    staging_.give_way();
+  }
 }
 
 StagingAdvice DeviceTier::order_copies(std::span<CopyView> copies, Bytes room, double speed) {

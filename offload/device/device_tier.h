@@ -10,8 +10,10 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <semaphore>
 #include <span>
 #include <string>
+#include <thread>
 
 #include "tierline/offload/device/staging.h"
 #include "tierline/offload/id_pool.h"
@@ -24,9 +26,12 @@ namespace tierline {
 class DeviceTier final : private Mover {
  public:
   DeviceTier(Host& host, const TierlineDeviceFacts& facts, const TierlineLink& link);
+  DeviceTier(const DeviceTier&) = delete;
+  DeviceTier& operator=(const DeviceTier&) = delete;
+  ~DeviceTier() override;
 
   // To be held for every other call.
-  std::mutex& mutex() { return mutex_; }
+  [[nodiscard]] auto lock() { return std::scoped_lock(turn_, mutex_); }
 
   Bytes configure(const Options& options);
   bool make_room(Bytes size, bool refused);
@@ -46,12 +51,15 @@ class DeviceTier final : private Mover {
  private:
   Duration now() override { return now_; }
   Bytes capacity() override;
+  Bytes slack() override { return slack_; }
   int depth() override;
+  bool duplex() override { return true; }
   Duration latency() override;
   void back(PartId id) override;
   void unprotect(PartId id) override { staging_.drop(id); }
   void evict(PartId id) override;
   TierId start_write(PartId id) override;
+  bool can_place(Bytes size) override;
   void start_read(PartId id) override;
   void dispose(PartId id, bool resident) override;
 
@@ -60,26 +68,34 @@ class DeviceTier final : private Mover {
   void settle();
   // Lets the clock run until `done`. False if that cannot come about.
   bool wait(const std::function<bool()>& done);
+  // The same, for reads, which may need more evicted than their size.
+  bool fetch(const std::function<bool()>& done);
+  void abandon_unplaced();
+  // False if nothing could go.
+  bool evict_more(Bytes size);
+  void make_range(Bytes size);
   bool attach(PartId id);
   void book(Duration& link_free, PartId id);
   void finish_next();
-  void retry_fetch();
-  Bytes beyond_free(Bytes size);
-  void widen_margin();
   void tend();
+  void watch_host();
   StagingAdvice order_copies(std::span<CopyView> copies, Bytes room, double speed);
   [[nodiscard]] Bytes size_of(PartId id) const { return scheduler_.parts()[id].size; }
+  [[nodiscard]] Bytes used() const { return scheduler_.parts().used(); }
   // What can neither be evicted nor be done without.
   [[nodiscard]] Bytes fixed() const { return unmanaged_ + scheduler_.parts().locked(); }
 
-  std::mutex mutex_;
+  Host& host_;
+  std::mutex turn_;   // For a whole call.
+  std::mutex mutex_;  // Let go of while a call waits for a transfer.
   std::string name_;
   Bytes total_;
   Bytes available_;
   TierlineLink link_;
   Bytes budget_;
-  Bytes margin_;     // For what the allocator reserves and cannot hand out.
-  Bytes requested_;  // By an allocation that is waiting, and by fetches that were refused.
+  Bytes margin_;
+  Bytes slack_;
+  Bytes requested_;  // Of the capacity, by an allocation that is waiting.
   bool using_margin_ = false;
   Bytes attached_;
   Bytes unmanaged_;
@@ -90,8 +106,8 @@ class DeviceTier final : private Mover {
   Duration out_free_{};
   Duration in_free_{};
   std::multimap<Duration, PartId> endings_;
-  std::deque<PartId> refused_;  // Fetches for which the allocator had no memory yet.
-  bool refusing_ = false;
+  std::deque<PartId> unplaced_;  // Reads for which the allocator has no range yet.
+  bool fetching_ = false;
   Bytes moved_since_tending_;
 
   IdPool<PartId> ids_;
@@ -100,6 +116,8 @@ class DeviceTier final : private Mover {
   std::vector<Bytes> attached_sizes_;
   Scheduler scheduler_;
   Staging staging_;
+  std::binary_semaphore stop_watching_{0};
+  std::thread watcher_;
 };
 
 }  // namespace tierline

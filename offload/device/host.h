@@ -21,6 +21,8 @@ class Host {
   virtual bool lend(Bytes held, Bytes more, const std::function<void()>& take) = 0;
   // Whether such a borrower must give some back.
   virtual bool recalls(Bytes held) = 0;
+  // How long that can go unasked.
+  virtual Duration pause() = 0;
   // Any thread may let go of the result. `after_refusal` says that a write has found no space.
   virtual std::shared_ptr<Extent> reserve_copy(Bytes size, bool after_refusal) = 0;
 };

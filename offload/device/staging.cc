@@ -75,8 +75,12 @@ void Staging::discard(PartId id) {
   piece_ids_.give(id);
 }
 
-void Staging::tend() {
+void Staging::give_way() {
   while (const std::optional<Range> chunk = arena_.recalled()) vacate(*chunk);
+}
+
+void Staging::tend() {
+  give_way();
   if (!arena_.full()) return;
   reap();
   advise();

@@ -33,7 +33,9 @@ class Staging {
   void load(PartId part);
   void drop(PartId part);
 
-  // Starts the reads and writes that the plan asks for, and gives back what the host recalls.
+  // Gives back what the host recalls.
+  void give_way();
+  // Does that, and starts the reads and writes that the plan asks for.
   void tend();
   void drain();
 

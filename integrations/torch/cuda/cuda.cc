@@ -3,6 +3,7 @@
 #include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <unistd.h>
 
@@ -21,6 +22,7 @@ namespace tierline::plugin {
 namespace {
 
 using CudaAllocator = c10::cuda::CUDACachingAllocator::CUDAAllocator;
+using Config = c10::CachingAllocator::AcceleratorAllocatorConfig;
 using StreamFilter = std::function<bool(cudaStream_t)>;
 
 void* (*stock_raw_alloc)(CudaAllocator*, std::size_t) = nullptr;
@@ -65,11 +67,14 @@ void register_host(void* address, std::size_t size) {
   C10_CUDA_CHECK(cudaHostRegister(address, size, cudaHostRegisterDefault));
 }
 
-void unregister_host(void* address) { C10_CUDA_CHECK(cudaHostUnregister(address)); }
+void unregister_host(void* address) {
+  // Another thread may be capturing a graph.
+  const c10::cuda::CUDAStreamCaptureModeGuard apart(cudaStreamCaptureModeRelaxed);
+  C10_CUDA_CHECK(cudaHostUnregister(address));
+}
 
 void limit_reserved(c10::DeviceIndex device, std::size_t size) {
   namespace settings = c10::CachingAllocator;
-  using Config = settings::AcceleratorAllocatorConfig;
   const std::string chosen = settings::getAllocatorSettings();
   if (chosen.find("expandable_segments") == std::string::npos) {
     settings::setAllocatorSettings("expandable_segments:True" + (chosen.empty() ? "" : "," + chosen));
@@ -79,6 +84,17 @@ void limit_reserved(c10::DeviceIndex device, std::size_t size) {
   CudaAllocator& allocator = *c10::cuda::CUDACachingAllocator::get();
   const auto total = static_cast<double>(allocator.getMemoryInfo(device).second);
   allocator.setMemoryFraction(std::min(static_cast<double>(size) / total, 1.0), device);
+}
+
+bool fits(c10::DeviceIndex device, std::size_t size, std::size_t most) {
+  if (size <= c10::CachingAllocator::kSmallSize) return true;
+  CudaAllocator& allocator = *c10::cuda::CUDACachingAllocator::get();
+  const auto reserved =
+      static_cast<std::size_t>(allocator.getDeviceStats(device).reserved_bytes.front().current);
+  if (reserved + size + (2 * Config::large_segment_size()) <= most) return true;
+  std::size_t largest = 1;  // From 0 it would ask the driver.
+  allocator.cacheInfo(device, &largest);
+  return largest >= size;
 }
 
 int nearest_node(c10::DeviceIndex device) {
@@ -96,6 +112,7 @@ constexpr DeviceCalls kCalls{.type = c10::DeviceType::CUDA,
                              .register_host = register_host,
                              .unregister_host = unregister_host,
                              .limit_reserved = limit_reserved,
+                             .fits = fits,
                              .nearest_node = nearest_node};
 
 }  // namespace

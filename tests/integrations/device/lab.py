@@ -122,9 +122,9 @@ class Lab:
             self.variables["PYTHONPATH"] = os.pathsep.join(paths)
         self._runner = runner
 
-    def needs_cuda(self):
-        if self.device != "cuda":
-            raise SkipTest("needs CUDA")
+    def needs(self, device):
+        if self.device != device:
+            raise SkipTest(f"needs {device}")
 
     def runner(self, **variables):
         left = min(self.deadline - time.monotonic(), TIMEOUT_SECONDS)

@@ -2,7 +2,7 @@
 
 
 def moved(lab, scenario):
-    lab.needs_cuda()
+    lab.needs("cuda")
     case = lab.case("cuda_features.py", scenario)
     case.assert_same_while_moving()
     return case

@@ -50,5 +50,12 @@ def test_loss_scaling_skips_the_steps_that_stock_skips(lab):
     assert len({step["weights"] for step in case.result}) == 3, case.result
 
 
+def test_leaving_out_any_one_kind_of_wait_is_noticed(lab):
+    lab.needs("sim")
+    missed = lab.case("training.py", "each_wait_left_out", room="tight").notes["missed"]
+    assert {"job waits for arrival", "disk waits for departure"} <= missed.keys(), missed
+    assert [kind for kind in missed if not missed[kind]] == []
+
+
 def test_ram_holds_throughout_training(lab):
     lab.assert_ram_held("training.py", room="tight")

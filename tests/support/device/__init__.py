@@ -84,14 +84,15 @@ def set_capacity(size):
     LIBRARY.sim_set_capacity(size)
 
 
-def set_speeds(*, flops=400e12, memory=2.5e12, link=50e9, least_seconds=2e-6):
+def set_speeds(*, flops=400e12, memory=2.5e12, link=50e9, least_seconds=2e-6, page_seconds=0):
     """Sets the virtual clock's rates, per second. What is left out returns to an H100's.
 
     An operator takes the longest of its arithmetic (matrix products and convolutions only), its
     bytes at `memory`, and `least_seconds`. Each direction of the link carries one copy at a time.
-    Nothing starts before the earlier accesses that it conflicts with have ended.
+    Nothing starts before the earlier accesses that it conflicts with have ended. The host takes
+    `page_seconds` to map or unmap one of the allocator's pages.
     """
-    LIBRARY.sim_set_speeds(flops, memory, link, least_seconds)
+    LIBRARY.sim_set_speeds(flops, memory, link, least_seconds, page_seconds)
 
 
 def counters():
@@ -108,6 +109,16 @@ def take_log():
     """Ends the log and returns its entries."""
     rows = map(json.loads, LIBRARY.sim_take_log().splitlines())
     return [Entry(*row[:-1], [Operand(*each) for each in row[-1]]) for row in rows]
+
+
+def take_waits():
+    """The kinds of event wait on or by Tierline's streams since the last call."""
+    return LIBRARY.sim_take_waits().decode().splitlines()
+
+
+def leave_out(kind):
+    """From now on, waits of this kind do not wait. An empty one ends that."""
+    LIBRARY.sim_leave_out(kind.encode())
 
 
 def launch_scale_add(dst_address, src_address, count, factor):

@@ -28,7 +28,7 @@ void free_block(void* address);
 // of the vtable.
 class CachingAllocator : public c10::DeviceAllocator {
  public:
-  CachingAllocator(bool expandable, std::size_t granule) : granule_(granule) {
+  CachingAllocator(bool expandable, std::size_t granule) : expandable_(expandable), granule_(granule) {
     for (int at = 0; at < 2 * kStreams; ++at) pools_.emplace_back(at % 2 == 0, expandable, granule);
   }
 
@@ -84,6 +84,12 @@ class CachingAllocator : public c10::DeviceAllocator {
     const std::scoped_lock lock(mutex_);
     const std::size_t total = capacity;
     return {total - std::min(total, reserved()), total};
+  }
+
+  bool fits(std::size_t size, std::size_t most) {
+    const std::scoped_lock lock(mutex_);
+    return size <= granule_ / 2 || reserved() + size + (2 * pools_[1].page()) <= most ||
+           std::ranges::any_of(pools_, [&](const Pool& pool) { return pool.largest() >= size; });
   }
 
   bool initialized() override { return true; }
@@ -145,6 +151,7 @@ class CachingAllocator : public c10::DeviceAllocator {
     const std::size_t most = std::min<std::size_t>(capacity, reserved_limit);
     if (!growth || reserved() + growth->new_bytes > most) return std::nullopt;
     pools_[pool].grow(*growth);
+    note_mapped(growth->new_bytes / pools_[pool].page());
     for (Stat* stat : both(stats_.reserved_bytes, pool)) stat->increase(growth->new_bytes);
     return pools_[pool].take(size);
   }
@@ -166,18 +173,26 @@ class CachingAllocator : public c10::DeviceAllocator {
   }
 
   void release_cache() {
+    ++stats_.num_sync_all_streams;
     for (const Block& block : deferred_) std::ranges::for_each(block.uses, synchronize);
     recycle_deferred();
     bool synchronized = false;
     for (int pool = 0; pool < 2 * kStreams; ++pool) {
       for (const Span span : pools_[pool].shrink()) {
-        if (!std::exchange(synchronized, true)) synchronize_device();
+        // cudaFree waits for the whole device, and an expandable segment for its own stream.
+        if (expandable_) {
+          synchronize(mark(pool / 2));
+        } else if (!std::exchange(synchronized, true)) {
+          synchronize_device();
+        }
+        note_mapped(span.size() / pools_[pool].page());
         discard(area(pool) + span.begin, span.size());
         for (Stat* stat : both(stats_.reserved_bytes, pool)) stat->decrease(span.size());
       }
     }
   }
 
+  bool expandable_;
   std::size_t granule_;
   std::mutex mutex_;
   std::vector<Pool> pools_;  // For each stream, the small and then the large.
@@ -201,6 +216,8 @@ void install_allocator(bool expandable, std::size_t granule) {
   the_allocator = new CachingAllocator(expandable, granule);
   c10::SetAllocator(kDevice.type(), the_allocator);
 }
+
+bool fits(std::size_t size, std::size_t most) { return the_allocator->fits(size, most); }
 
 void set_capacity(std::size_t size) { capacity = size; }
 

@@ -8,6 +8,7 @@
 #include "allocator.h"
 #include "streams.h"
 #include "tensors.h"
+#include "waits.h"
 #include "workers.h"
 
 namespace sim {
@@ -44,6 +45,7 @@ const tierline::DeviceCalls* tierline_device_calls() {
       .register_host = sim::register_host,
       .unregister_host = sim::unregister_host,
       .limit_reserved = [](c10::DeviceIndex, std::size_t size) { sim::limit_reserved(size); },
+      .fits = [](c10::DeviceIndex, std::size_t size, std::size_t most) { return sim::fits(size, most); },
       .nearest_node = [](c10::DeviceIndex) { return -1; }};
   return &calls;
 }
@@ -68,8 +70,8 @@ void sim_reseed(std::int64_t seed) { sim::workers::reseed(seed); }
 
 void sim_set_capacity(std::size_t size) { sim::set_capacity(size); }
 
-void sim_set_speeds(double flops, double memory, double link, double least_seconds) {
-  sim::set_speeds({flops, memory, link, least_seconds});
+void sim_set_speeds(double flops, double memory, double link, double least, double page) {
+  sim::set_speeds({flops, memory, link, least, page});
 }
 
 const char* sim_counters() { return sim::lend(sim::counters_as_json()); }
@@ -77,6 +79,10 @@ const char* sim_counters() { return sim::lend(sim::counters_as_json()); }
 void sim_start_log() { sim::start_log(); }
 
 const char* sim_take_log() { return sim::lend(sim::take_log()); }
+
+const char* sim_take_waits() { return sim::lend(sim::waits::take_kinds()); }
+
+void sim_leave_out(const char* kind) { sim::waits::leave_out(kind); }
 
 void sim_launch_scale_add(float* to, const float* from, std::size_t count, float factor) {
   const std::size_t size = count * sizeof(float);

@@ -8,6 +8,7 @@
 
 #include "allocator.h"
 #include "streams.h"
+#include "waits.h"
 
 namespace sim {
 namespace {
@@ -22,6 +23,10 @@ Mark mark_of(void* event) {
   if (event == nullptr) return {};
   const std::scoped_lock lock(static_cast<Event*>(event)->mutex);
   return static_cast<Event*>(event)->latest;
+}
+
+bool is_awaited(void* event, int waiter) {
+  return event != nullptr && waits::is_kept(waiter, mark_of(event).stream);
 }
 
 c10::Stream as_stream(int id) { return c10::Stream(c10::Stream::UNSAFE, kDevice, id); }
@@ -50,9 +55,11 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return as_stream(std::exchange(current_stream(), id_of(stream)));
   }
   // As with CUDA, the 33rd new stream is the first again.
-  c10::Stream getNewStream(c10::Device /*device*/, int /*priority*/) const override {
+  c10::Stream getNewStream(c10::Device /*device*/, int priority) const override {
     static std::atomic<int> made = 0;
-    return as_stream(1 + (made++ % (kStreams - 1)));
+    const int id = 1 + (made++ % (kStreams - 1));
+    if (priority < 0) waits::note_urgent(id);
+    return as_stream(id);
   }
   c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*urgent*/) const override {
     return getNewStream(device, 0);
@@ -76,10 +83,14 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     delete static_cast<Event*>(event);
   }
   void block(void* event, const c10::Stream& stream) const override {
-    if (event != nullptr) sim::block(id_of(stream), mark_of(event));
+    if (is_awaited(event, id_of(stream))) sim::block(id_of(stream), mark_of(event));
   }
-  bool queryEvent(void* event) const override { return query(mark_of(event)); }
-  void synchronizeEvent(void* event) const override { synchronize(mark_of(event)); }
+  bool queryEvent(void* event) const override {
+    return !is_awaited(event, waits::kHost) || query(mark_of(event));
+  }
+  void synchronizeEvent(void* event) const override {
+    if (is_awaited(event, waits::kHost)) synchronize(mark_of(event));
+  }
   double elapsedTime(void* start, void* end, c10::DeviceIndex /*device*/) const override {
     TORCH_CHECK(queryEvent(start) && queryEvent(end), "both events must have completed");
     return (mark_of(end).time - mark_of(start).time) * 1e3;

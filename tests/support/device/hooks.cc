@@ -1,6 +1,8 @@
 // What ATen asks of an accelerator beyond streams and operators.
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/SDPBackend.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/transformers/attention.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <mutex>
@@ -74,8 +76,20 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
 };
 
+// As on a GPU, attention does not store its scores if it can help it.
+std::int64_t choose_attention(const at::Tensor& query, const at::Tensor& /*key*/,
+                              const at::Tensor& /*value*/, const std::optional<at::Tensor>& mask,
+                              double dropout, bool /*causal*/, std::optional<double> /*scale*/,
+                              bool /*grouped*/) {
+  const bool fused = query.dim() == 4 && dropout == 0 && !(mask && mask->defined());
+  return static_cast<std::int64_t>(fused ? at::SDPBackend::flash_attention : at::SDPBackend::math);
+}
+
 }  // namespace
 
-void install_hooks() { at::RegisterPrivateUse1HooksInterface(new Hooks); }
+void install_hooks() {
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
+}
 
 }  // namespace sim

@@ -26,6 +26,12 @@ double flops_of(std::string_view name, const torch::jit::Stack& arguments,
   if (name.ends_with('_')) name.remove_suffix(1);
   if (name == "mm" || name == "bmm") return 2 * count(results[0]) * size(0, -1);
   if (name == "addmm" || name == "baddbmm") return 2 * count(results[0]) * size(1, -1);
+  if (name.starts_with("_scaled_dot_product_flash_attention_for_cpu")) {
+    const bool backward = name.ends_with("_backward");
+    const bool causal = arguments[backward ? 7 : 4].toBool();
+    const int query = backward ? 1 : 0;
+    return (backward ? 10 : 4) * count(arguments[query]) * size(query + 1, -2) / (causal ? 2 : 1);
+  }
   if (name == "convolution") {
     const bool transposed = arguments[6].toBool();
     return 2 * count(transposed ? arguments[0] : results[0]) * filter(1);

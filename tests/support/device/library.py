@@ -22,10 +22,12 @@ _FUNCTIONS = {
     "sim_violations": [c_char_p, c_bool],
     "sim_reseed": [None, c_int64],
     "sim_set_capacity": [None, c_size_t],
-    "sim_set_speeds": [None, c_double, c_double, c_double, c_double],
+    "sim_set_speeds": [None, *[c_double] * 5],
     "sim_counters": [c_char_p],
     "sim_start_log": [None],
     "sim_take_log": [c_char_p],
+    "sim_take_waits": [c_char_p],
+    "sim_leave_out": [None, c_char_p],
     "sim_launch_scale_add": [None, c_void_p, c_void_p, c_size_t, c_float],
     "sim_stall": [None, c_double],
 }

@@ -43,6 +43,9 @@ class Pool {
   // Gives up the wholly free segments, or the wholly free pages of an expandable one.
   std::vector<Span> shrink();
 
+  [[nodiscard]] std::size_t page() const { return page_; }
+  [[nodiscard]] std::size_t largest() const { return free_.empty() ? 0 : free_.rbegin()->first; }
+
  private:
   enum class Use : std::uint8_t { kUnreserved, kFree, kTaken };
   struct Block {

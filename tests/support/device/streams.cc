@@ -193,6 +193,11 @@ bool host_has_seen(const Mark& point) {
   return state.host.known[point.stream] >= point.known[point.stream];
 }
 
+void note_mapped(std::size_t pages) {
+  const std::scoped_lock lock(state.mutex);
+  state.host.time += static_cast<double>(pages) * state.speeds.page_seconds;
+}
+
 void note_allocated(void* address, std::size_t size, int stream) {
   const std::scoped_lock lock(state.mutex);
   const Region region = state.checker.add(address, size);

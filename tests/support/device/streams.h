@@ -34,12 +34,13 @@ struct Mark {
   double time = 0;
 };
 
-// Per second, but for the last.
+// Per second, but for the last two.
 struct Speeds {
   double flops = 400e12;
   double memory = 2.5e12;
   double link = 50e9;
   double least_seconds = 2e-6;
+  double page_seconds = 0;
 };
 
 // This thread's.
@@ -55,6 +56,8 @@ void synchronize_device();
 // Whether the host has seen the point pass. Unlike `query`, it does not depend on real time.
 bool host_has_seen(const Mark& point);
 
+// The host has mapped or unmapped this many of the allocator's pages.
+void note_mapped(std::size_t pages);
 void note_allocated(void* address, std::size_t size, int stream);
 // Queues the poisoning.
 void note_freed(void* address, int stream);

@@ -5,11 +5,19 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <array>
+#include <string_view>
 #include <utility>
 
 #include "allocator.h"
 
 namespace sim {
+namespace {
+
+constexpr std::array<std::string_view, 5> kProducts{
+    "aten::mm", "aten::addmm", "aten::bmm", "aten::convolution", "aten::convolution_backward"};
+
+}  // namespace
 
 std::size_t extent(const at::Tensor& tensor) {
   return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
@@ -79,7 +87,18 @@ void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
       c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
       c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
   const c10::AutoGradMode no_grad(false);
+  // Most processors multiply matrices of bfloat16 fifty times slower than those of float.
+  const bool widened = std::ranges::count(kProducts, op.schema().name()) != 0 &&
+                       !op.schema().is_mutable() &&
+                       stack.front().toTensor().scalar_type() == at::kBFloat16;
+  const auto cast = [&](at::ScalarType type) {
+    for (c10::IValue& each : stack) {
+      each = map_tensors(each, [&](const at::Tensor& tensor) { return tensor.to(type); });
+    }
+  };
+  if (widened) cast(at::kFloat);
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+  if (widened) cast(at::kBFloat16);
 }
 
 }  // namespace sim

@@ -3,7 +3,7 @@
 import torch
 from extension import Unannounced
 from nets import TOKENS, WIDTH, ConvNet, Transformer, train
-from rig import DEVICE, digest, main, scenario
+from rig import CUDA, DEVICE, digest, main, note, scenario, stall, violations
 from torch import nn
 
 SEEDS = 2
@@ -90,6 +90,34 @@ def loss_scaling():
         optimizer.zero_grad()
         history.append({"scale": scaler.get_scale(), "weights": digest(model.parameters())})
     return history
+
+
+@scenario(at_a_fifth=True)
+def each_wait_left_out():
+    """Last, since it damages tensors. Notes whether each kind of wait is missed."""
+    stream = torch.Stream(DEVICE)
+
+    def outcome():
+        torch.manual_seed(0)
+        model = Transformer(lambda block: Branch(block, stream))
+        # The host then gets far enough ahead to reuse what the device has yet to copy.
+        for block in model.blocks[::3]:
+            block.register_full_backward_pre_hook(lambda *_: stall())
+        return train(model, steps=2), violations()
+
+    if CUDA:
+        return None
+    from rig import sim
+
+    sim.take_waits()
+    sound = outcome()
+    missed = {}
+    for kind in sim.take_waits():
+        sim.leave_out(kind)
+        missed[kind] = any(outcome() != sound for _ in range(3))
+    sim.leave_out("")
+    note(missed=missed)
+    return sound
 
 
 if __name__ == "__main__":
