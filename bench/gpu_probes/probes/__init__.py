@@ -1,1 +1,0 @@
-"""One module per subject. `support.probe` registers the functions in them."""
