@@ -45,6 +45,7 @@ struct TierlineDeviceFacts {
   const char* name;
   std::size_t total;
   std::size_t available;  // Free, or reserved by this process already.
+  std::size_t page;       // The allocator reserves in steps of up to this.
   int nearest_node;       // -1 if unknown.
 };
 

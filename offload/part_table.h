@@ -36,12 +36,12 @@ class PartTable {
     std::uint64_t touched = 0;  // Orders uses, where the clock may not.
     std::uint32_t holds = 0;    // Running operators that name it.
     bool faulted = false;       // Its last use was a fault.
-    bool early = false;  // It has been prefetched, and not used yet.
+    bool early = false;         // It has been prefetched, and not used yet.
     bool pinned = false;        // One of its locks is for life.
     bool freed = false;         // It goes when its transfer ends.
     bool flush = false;         // To be written whether or not memory is short,
     bool expel = false;         // and then to be evicted.
-    bool copy_served = false;  // It has been evicted since its last write began.
+    bool copy_served = false;   // It has been evicted since its last write began.
   };
 
   Part& operator[](PartId id) { return parts_[index(id)]; }

@@ -198,7 +198,7 @@ void Scheduler::advise() {
                       .stored = part.state == PartState::kStored,
                       .in_use = part.holds > 0 || streaming,
                       .fixed = part.locks > 0,
-.recurring = part.state == PartState::kDirty && part.copy_served});
+                      .recurring = part.state == PartState::kDirty && part.copy_served});
   });
   advice_ = policy_->advise({.parts = views_,
                              .capacity = mover_.capacity(),
@@ -206,7 +206,7 @@ void Scheduler::advise() {
                              .evicted = activity_.evicted,
                              .link_speed = link_.speed(),
                              .latency = mover_.latency(),
- .slack = mover_.slack()});
+                             .slack = mover_.slack()});
   advised_ = {.time = mover_.now(), .touches = touches_, .live = parts_.live(), .outdated = false};
 }
 

@@ -48,7 +48,8 @@ std::optional<Forecast::Use> Forecast::next_use(PartId part) const {
     if (next == kNowhere) return std::nullopt;
   }
   const History::Entry& entry = history_.entries()[next];
-  return Use{.time = entry.time, .is_free = entry.kind == History::Kind::kFree, .is_write = entry.written};
+  return Use{
+      .time = entry.time, .is_free = entry.kind == History::Kind::kFree, .is_write = entry.written};
 }
 
 Lifetime Forecast::expected_lifetime(PartId part) const {

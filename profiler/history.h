@@ -26,7 +26,7 @@ class History {
     std::uint16_t group = 0;  // The operand of a use, or the origin of an allocation.
     Kind kind{};
     bool starts_group = false;
-    bool written = false;  // As far as the schema tells.
+    bool written = false;                    // As far as the schema tells.
     Lifetime lifetime = Lifetime::kUnknown;  // Of an allocation, as far as it is known by now.
   };
 

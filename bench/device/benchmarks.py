@@ -70,7 +70,9 @@ def judge_bound(runs: dict[str, Run]) -> Iterator[tuple[str, bool | None, str]]:
         return
     bounds, most = runs["stock"]["bound_seconds"], TARGETS["emulated_time_over_the_bound"]
     ratios = {share: steady_seconds(runs[share]) / bounds[share] for share in SHARES}
-    words = [f"{ratios[share]:.3f}x {bounds[share] * 1000:,.0f} ms at a {share}" for share in SHARES]
+    words = [
+        f"{ratios[share]:.3f}x {bounds[share] * 1000:,.0f} ms at a {share}" for share in SHARES
+    ]
     yield "bound", max(ratios.values()) <= most, f"emulated: {', '.join(words)}, to be {most}x"
 
 
@@ -112,7 +114,9 @@ class _Bench:
         judge = judge_bound if self._size == "eighth" else judge_targets
         for model in models:
             for target, met, summary in judge(self._runs[model]):
-                status = SKIPPED if met is None or self._size == "tiny" else PASSED if met else MISSED
+                status = (
+                    SKIPPED if met is None or self._size == "tiny" else PASSED if met else MISSED
+                )
                 self._results.add(f"bench.{model}.target.{target}", status, summary)
 
     def _ask(self, model: str, mode: str) -> Any:
@@ -146,8 +150,8 @@ class _Bench:
             runner = self._lab.runner()
             command = [sys.executable, str(TRAINER), json.dumps(waiting), self._size]
             environment = dict(runner.environment)
-            if self._size == "eighth":
-                environment["SIM_GRANULE"] = str(2 * 2**20 // 64)
+            # CUDA's 2 MiB, cut like the models.
+            environment["SIM_GRANULE"] = str(2**15 if self._size == "eighth" else 2**12)
             if self._lab.device == "cuda":
                 # The tests' settings are for tiny budgets and shared cores.
                 environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"

@@ -30,7 +30,7 @@ def _cuts(log: list[Any], link_speed: float, stretches: int) -> set[int]:
     """Of each equal share of the operators' time and bytes, the one at which most is live."""
     live, points = 0, []
     for at, entry in enumerate(log):
-        size = sum(operand.size for operand in entry.operands)
+        size = sum(size for _, size, _ in entry.operands)
         live += {"allocate": size, "free": -size}.get(entry.kind, 0)
         if entry.kind == "operator":
             points.append((live, at, entry.seconds + size / link_speed / stretches))

@@ -27,7 +27,12 @@ def parse_arguments() -> argparse.Namespace:
         metavar="PREFIX",
         help="of the names of results, such as tests, tests.saving or bench.llama; may be repeated",
     )
-    parser.add_argument("--device", choices=("cuda", "sim"), default="cuda", help="sim is the test device, whose virtual clock emulates an H100")
+    parser.add_argument(
+        "--device",
+        choices=("cuda", "sim"),
+        default="cuda",
+        help="sim is the test device, whose virtual clock emulates an H100",
+    )
     parser.add_argument("--reduced", action="store_true", help="tiny models; speed is not judged")
     args = parser.parse_args()
     if args.wheel and not args.wheel.is_file():

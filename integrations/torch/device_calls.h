@@ -28,6 +28,8 @@ struct DeviceCalls {
   // Whether the allocator could give out this much without returning memory to the driver first,
   // and without reserving more than `most` for large blocks. A wrong answer costs time only.
   bool (*fits)(c10::DeviceIndex device, std::size_t size, std::size_t most);
+  // The most by which the allocator rounds up what it reserves for a block.
+  std::size_t (*page_size)();
   // The NUMA node nearest to the device, or -1.
   int (*nearest_node)(c10::DeviceIndex device);
 };

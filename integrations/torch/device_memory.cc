@@ -29,6 +29,20 @@ auto or_stop(void* context, Body body) noexcept {
   }
 }
 
+// False if the allocator has no memory.
+bool succeeds(const std::function<void()>& allocate) {
+  try {
+    allocate();
+    return true;
+  } catch (const c10::OutOfMemoryError&) {
+    return false;
+  } catch (const c10::Error& error) {
+    // On a MIG slice, torch 2.11 fails while it words that error.
+    if (error.msg().find("NVML_SUCCESS") == std::string::npos) throw;
+    return false;
+  }
+}
+
 }  // namespace
 
 DeviceMemory::DeviceMemory(const Backend& backend, c10::Device device)
@@ -41,6 +55,7 @@ DeviceMemory::DeviceMemory(const Backend& backend, c10::Device device)
   const TierlineDeviceFacts facts{.name = name.c_str(),
                                   .total = total,
                                   .available = free + reserved,
+                                  .page = backend.calls->page_size(),
                                   .nearest_node = backend.calls->nearest_node(device.index())};
   const TierlineLink link = callbacks();
   runtime_ = tierline_device_open(&facts, &link);
@@ -90,11 +105,8 @@ TierlineLink DeviceMemory::callbacks() {
           [](void* context, std::uint32_t part) {
             return or_stop(context, [&](DeviceMemory& self) {
               Allocation& allocation = *self.parts_[part];
-              try {
-                allocation.memory = self.allocate_for(allocation);
-              } catch (const c10::OutOfMemoryError&) {
+              if (!succeeds([&] { allocation.memory = self.allocate_for(allocation); }))
                 return false;
-              }
               self.point(allocation, allocation.memory.get());
               return true;
             });
@@ -123,9 +135,9 @@ TierlineLink DeviceMemory::callbacks() {
       .await =
           [](void* context, std::uint64_t ticket, bool block) {
             return device_is_lost() || or_stop(context, [&](DeviceMemory& self) {
-              const c10::DeviceGuard guard(self.device_);
-              return self.link().await(ticket, block);
-            });
+                     const c10::DeviceGuard guard(self.device_);
+                     return self.link().await(ticket, block);
+                   });
           },
       .register_host =
           [](void* context, void* address, std::size_t size) {
@@ -157,13 +169,9 @@ void DeviceMemory::provide(std::size_t size, const std::string& who,
                            const std::function<void()>& allocate) {
   // With no limit set, only the allocator can tell that the device is full.
   if (!tierline_device_make_room(runtime_, size, false) && limited_) fail(who, size);
-  while (true) {
-    try {
-      return allocate();
-    } catch (const c10::OutOfMemoryError&) {
-      if (!allocator_told_) tell_allocator();
-      if (!tierline_device_make_room(runtime_, size, true)) fail(who, size);
-    }
+  while (!succeeds(allocate)) {
+    if (!allocator_told_) tell_allocator();
+    if (!tierline_device_make_room(runtime_, size, true)) fail(who, size);
   }
 }
 

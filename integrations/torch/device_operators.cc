@@ -134,7 +134,8 @@ void call_on_device(const c10::OperatorHandle& op, const std::string& name, std:
     run();
   } catch (const Shortage& shortage) {
     if (!call.is_outermost()) throw;
-    const std::size_t results = began && kept.empty() ? 0 : size_of_results(op, began ? kept : stack);
+    const std::size_t results =
+        began && kept.empty() ? 0 : size_of_results(op, began ? kept : stack);
     const std::size_t to_come = results - std::min(results, DeviceCall::allocated_bytes());
     const DeviceLock lock;
     shortage.device->fail(name, began ? std::max(shortage.more, to_come) : shortage.more + to_come);

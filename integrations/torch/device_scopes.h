@@ -40,7 +40,8 @@ class DeviceCall {
   DeviceCall& operator=(const DeviceCall&) = delete;
   ~DeviceCall();
 
-  // Brings the operands in, and returns whether they are a large share of a budget. Throws Shortage.
+  // Brings the operands in, and returns whether they are a large share of a budget. Throws
+  // Shortage.
   bool begin(std::uint32_t id, const DeviceOperands& operands);
   // Whether memory has been allocated of which the storage is not known yet.
   [[nodiscard]] static bool has_allocated();

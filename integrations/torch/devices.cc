@@ -1,5 +1,6 @@
 #include "devices.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -44,6 +45,15 @@ State& state() {
 
 thread_local bool has_lock = false;
 
+// The owner may need Python's lock, as the allocator does while it records its history.
+void lock_without_the_gil(std::mutex& mutex) {
+  static const auto kHasGil = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_Check"));
+  if (kHasGil == nullptr || kHasGil() == 0) return mutex.lock();
+  void* thread = reinterpret_cast<void* (*)()>(dlsym(RTLD_DEFAULT, "PyEval_SaveThread"))();
+  mutex.lock();
+  reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "PyEval_RestoreThread"))(thread);
+}
+
 void settle_frees() {
   State& all = state();
   while (all.any_freed) {
@@ -80,7 +90,7 @@ void free_storage(void* owner) {
 }  // namespace
 
 DeviceLock::DeviceLock() {
-  state().mutex.lock();
+  if (!state().mutex.try_lock()) lock_without_the_gil(state().mutex);
   has_lock = true;
   settle_frees();
 }
@@ -162,10 +172,11 @@ void let_go_of_storage(Allocation& allocation) {
   settle_frees();
 }
 
-void open_pool(c10::DeviceIndex index, c10::MempoolId_t pool) {
+void open_pool(c10::MempoolId_t pool) {
   if (DeviceLock::is_unusable()) return;
   const DeviceLock lock;
-  if (!state().any_pool) device_memory(index).pin_all();
+  // No device's operators are watched meanwhile.
+  if (!state().any_pool) for_each_device([](DeviceMemory& device) { device.pin_all(); });
   state().open_pools.insert(pool);
   state().graphs = state().any_pool = true;
 }

@@ -54,7 +54,7 @@ void take_on_storage(const std::shared_ptr<Allocation>& allocation, c10::Storage
 void let_go_of_storage(Allocation& allocation);
 
 // Around a graph's capture, or the use of a private pool. These take the lock themselves.
-void open_pool(c10::DeviceIndex index, c10::MempoolId_t pool);
+void open_pool(c10::MempoolId_t pool);
 void close_pool(c10::MempoolId_t pool);
 
 }  // namespace tierline::plugin

@@ -17,7 +17,7 @@ constexpr Duration kLatency = std::chrono::milliseconds(1);
 constexpr Duration kTimePerCopy = std::chrono::microseconds(2);
 constexpr Bytes kHistory = MiB(32);
 
-// This share of the budget is left for the allocator's small blocks and its rounding.
+// A page and this share of the budget are left for the allocator's small blocks and its rounding.
 constexpr std::int64_t kMargin = 64;
 
 // To get one free range, what has to go anyway goes early, and then this share of the budget more.
@@ -39,6 +39,7 @@ DeviceTier::DeviceTier(Host& host, const TierlineDeviceFacts& facts, const Tierl
       name_(facts.name),
       total_(Bytes::of(facts.total)),
       available_(Bytes::of(facts.available)),
+      page_(Bytes::of(facts.page)),
       link_(link),
       scheduler_(*this, PolicyKind::kAuto, kHistory),
       staging_(host, link_, facts.nearest_node, mutex_,
@@ -54,7 +55,7 @@ DeviceTier::~DeviceTier() {
 Bytes DeviceTier::configure(const Options& options) {
   budget_ = options.vram.empty() ? std::max(available_ - (total_ / kLeftToOthers), available_ / 2)
                                  : std::min(Bytes::parse(options.vram, total_), available_);
-  margin_ = budget_ / kMargin;
+  margin_ = (budget_ / kMargin) + std::min(page_, budget_ / 4);
   slack_ = budget_ / kFirstSlack;
   scheduler_.set_policy(options.policy);
   return budget_;
@@ -150,9 +151,9 @@ std::string DeviceTier::shortfall(std::string_view who, Bytes more) {
   survey();
   const Bytes tensors = scheduler_.parts().locked() + more;
   const Bytes other = std::max(unmanaged_, Bytes());
-  // The allocator reserves in steps, which the margin covers at this size.
+  // Each of the operator's tensors may leave the rest of a page unused.
   const Bytes needed = std::max(tensors + other, budget_);
-  const Bytes advised = (needed + (needed / 16) + MiB(2)).round_up(MiB(2));
+  const Bytes advised = (needed + (needed / 16) + (page_ * 4)).round_up(MiB(1));
   return fmt::format(
       "tierline: out of memory on {}: {} needs {} there at once, beside {} that cannot move, and "
       "the budget is {}. {}",

@@ -91,6 +91,7 @@ class DeviceTier final : private Mover {
   std::string name_;
   Bytes total_;
   Bytes available_;
+  Bytes page_;
   TierlineLink link_;
   Bytes budget_;
   Bytes margin_;

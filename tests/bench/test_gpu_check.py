@@ -45,12 +45,12 @@ def invented_run(mode, seconds, **changes):
 
 
 def test_it_calls_tests_and_runs_every_model_in_every_mode(plugin_built, tmp_path):
-    only = ["--only=tests.limits.vram_without", "--only=tests.cuda_features", "--only=bench"]
+    only = ["--only=tests.limits.vram_without", "--only=tests.features.a_cuda", "--only=bench"]
     done, results = gpu_check(tmp_path, "--time-limit=1200", *only)
     assert done.returncode == 0, done.stdout + done.stderr
     assert all(f" {name}" in done.stdout for name in results)
     assert results["tests.limits.vram_without_a_device_is_refused"]["status"] == "passed"
-    assert results["tests.cuda_features.compiled_graphs_find_their_operands"]["status"] == "skipped"
+    assert [each["status"] for name, each in results.items() if "cuda" in name] == ["skipped"]
     assert results["bench.link"]["to_device"] > 0
     for model in ("llama", "resnet", "experts"):
         stock, fifth = results[f"bench.{model}.stock"], results[f"bench.{model}.fifth"]
@@ -103,3 +103,10 @@ def test_targets_compare_with_stock_and_the_fastest_offloader(benchmarks, no_lim
     seconds |= {"fsdp_offload": 9, "like_fsdp_offload": 1}
     runs = {mode: invented_run(mode, value) for mode, value in seconds.items()}
     assert [verdict for _, verdict, _ in benchmarks.judge_targets(runs)] == [met, met]
+
+
+@pytest.mark.parametrize(("fifth", "met"), [(4.19, True), (4.21, False)])
+def test_the_bound_is_judged_at_both_budgets(benchmarks, fifth, met):
+    runs = {"stock": invented_run("stock", 1, bound_seconds={"half": 2, "fifth": 4})}
+    runs |= {"half": invented_run("half", 2.05), "fifth": invented_run("fifth", fifth)}
+    assert [verdict for _, verdict, _ in benchmarks.judge_bound(runs)] == [met]

@@ -27,6 +27,7 @@ class FixedRuntime {
   FixedRuntime& operator=(const FixedRuntime&) = delete;
   ~FixedRuntime() { set_running(nullptr); }
 
+  Runtime& get() { return runtime_; }
   Statistics statistics() { return runtime_.statistics(); }
   // Of a spill folder, by its place in the list.
   TierFigures folder(std::size_t at = 0) {

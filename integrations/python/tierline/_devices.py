@@ -176,9 +176,17 @@ def _watch_exports() -> None:
     tensor: Any = torch.Tensor
     storage: Any = torch.UntypedStorage
     tensor.__dlpack__ = _pinning(tensor.__dlpack__)
+    if allowed := getattr(
+        getattr(torch.utils.dlpack, "ReadOnlyTensorWrapper", None), "_DLPACK_ALLOWED", None
+    ):
+        vars(torch.utils.dlpack)["ReadOnlyTensorWrapper"]._DLPACK_ALLOWED = allowed | {
+            tensor.__dlpack__
+        }
     tensor.__cuda_array_interface__ = property(_pinning(tensor.__cuda_array_interface__.fget))
     storage._share_cuda_ = _pinning(storage._share_cuda_)
     storage.resize_ = _holding(storage.resize_, _unless_emptied)
+    for name in ("_write_file", "_set_from_file"):  # Pickles, and torch.save's old format.
+        setattr(storage, name, _holding(getattr(storage, name), _class_name))
     exporting = _pinning(torch.utils.dlpack.to_dlpack)
     for module in (torch, torch.utils.dlpack):
         vars(module)["to_dlpack"] = exporting
@@ -195,7 +203,10 @@ def _watch_safetensors(module: ModuleType) -> None:
         vars(module)["_is_complete"] = _holding(check, _class_name)
 
 
-_WATCHERS = {"torch._inductor.output_code": _watch_inductor, "safetensors.torch": _watch_safetensors}
+_WATCHERS = {
+    "torch._inductor.output_code": _watch_inductor,
+    "safetensors.torch": _watch_safetensors,
+}
 
 
 class _Finder(MetaPathFinder):

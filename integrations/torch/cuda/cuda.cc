@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstdlib>
 #include <fstream>
 #include <string>
 #include <utility>
@@ -49,7 +50,7 @@ void record_cuda_stream(CudaAllocator* self, const c10::DataPtr& pointer,
 // A graph's capture starts with this.
 void begin_pool(CudaAllocator* self, c10::DeviceIndex device, c10::MempoolId_t pool,
                 StreamFilter filter) {
-  open_pool(device, pool);
+  open_pool(pool);
   stock_begin_pool(self, device, pool, std::move(filter));
 }
 
@@ -77,7 +78,8 @@ void limit_reserved(c10::DeviceIndex device, std::size_t size) {
   namespace settings = c10::CachingAllocator;
   const std::string chosen = settings::getAllocatorSettings();
   if (chosen.find("expandable_segments") == std::string::npos) {
-    settings::setAllocatorSettings("expandable_segments:True" + (chosen.empty() ? "" : "," + chosen));
+    settings::setAllocatorSettings("expandable_segments:True" +
+                                   (chosen.empty() ? "" : "," + chosen));
   }
   // The allocator checks its limit before it rounds up to such a segment's pages.
   if (Config::use_expandable_segments()) size -= std::min(size, Config::large_segment_size());
@@ -113,6 +115,7 @@ constexpr DeviceCalls kCalls{.type = c10::DeviceType::CUDA,
                              .unregister_host = unregister_host,
                              .limit_reserved = limit_reserved,
                              .fits = fits,
+                             .page_size = Config::large_segment_size,
                              .nearest_node = nearest_node};
 
 }  // namespace
@@ -120,6 +123,8 @@ constexpr DeviceCalls kCalls{.type = c10::DeviceType::CUDA,
 const DeviceCalls* attach_cuda() {
   // To ask CUDA would start its driver, after which a forked child cannot use it.
   if (access("/dev/nvidiactl", F_OK) != 0 && access("/dev/dxg", F_OK) != 0) return nullptr;
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible != nullptr && (*visible == '\0' || *visible == '-')) return nullptr;
   CudaAllocator& allocator = *c10::cuda::CUDACachingAllocator::get();
   if (allocator.name() != "native") {
     throw Error("--vram needs PyTorch's own CUDA allocator, and this job uses '" +

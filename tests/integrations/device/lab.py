@@ -43,7 +43,11 @@ PROFILES = {
         roomy=256 * MIB,
         patience_seconds=300,
         # Tierline turns expandable segments on in CUDA's allocator.
-        variables={"SIM_EXPANDABLE": "1", "SIM_GRANULE": str(MIB // 16), "ACCELERATE_TORCH_DEVICE": "sim:0"},
+        variables={
+            "SIM_EXPANDABLE": "1",
+            "SIM_GRANULE": str(MIB // 16),
+            "ACCELERATE_TORCH_DEVICE": "sim:0",
+        },
     ),
     "cuda": Profile(
         vram=256 * MIB,

@@ -69,7 +69,9 @@ def test_one_tensor_may_be_larger_than_the_pinned_arena(lab):
 def test_the_pinned_arena_gives_way_when_the_job_grows_on_the_host(lab):
     room, name = lab.profile.tight * 3, "host_grows_beside_a_full_arena"
     variables = {"SCENARIOS_ROOM": str(room)}
-    case = Case(name, lab.tiered("limits.py", name, ram=other_bytes(lab) + room, variables=variables))
+    case = Case(
+        name, lab.tiered("limits.py", name, ram=other_bytes(lab) + room, variables=variables)
+    )
     assert case.notes["full"]["pinned_peak"] > room / 2, case.notes
     assert case.result is True
     case.assert_sound()

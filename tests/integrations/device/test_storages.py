@@ -33,6 +33,10 @@ def test_storages_report_distinct_and_stable_addresses(lab):
     assert (result["distinct"], result["stable"], result["shared_by_a_view"]) == (48, True, True)
 
 
+def test_more_than_fits_may_be_pickled_and_copied(lab):
+    assert moved(lab, "pickled_and_copied").result == [True] * 3
+
+
 def test_a_dlpack_export_stays_the_same_memory(lab):
     moved(lab, "exported_by_dlpack")
 

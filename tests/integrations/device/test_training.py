@@ -50,6 +50,12 @@ def test_loss_scaling_skips_the_steps_that_stock_skips(lab):
     assert len({step["weights"] for step in case.result}) == 3, case.result
 
 
+def test_tensors_may_be_updated_in_any_order_on_two_streams(lab):
+    case = lab.case("training.py", "each_wait_left_out", room="tight")
+    case.assert_same_through_all_tiers()
+    assert case.result[1] == []
+
+
 def test_leaving_out_any_one_kind_of_wait_is_noticed(lab):
     lab.needs("sim")
     missed = lab.case("training.py", "each_wait_left_out", room="tight").notes["missed"]

@@ -28,7 +28,8 @@ void free_block(void* address);
 // of the vtable.
 class CachingAllocator : public c10::DeviceAllocator {
  public:
-  CachingAllocator(bool expandable, std::size_t granule) : expandable_(expandable), granule_(granule) {
+  CachingAllocator(bool expandable, std::size_t granule)
+      : expandable_(expandable), granule_(granule) {
     for (int at = 0; at < 2 * kStreams; ++at) pools_.emplace_back(at % 2 == 0, expandable, granule);
   }
 
@@ -86,9 +87,12 @@ class CachingAllocator : public c10::DeviceAllocator {
     return {total - std::min(total, reserved()), total};
   }
 
+  [[nodiscard]] bool is_expandable() const { return expandable_; }
+  [[nodiscard]] std::size_t page_size() const { return pools_[1].page(); }
+
   bool fits(std::size_t size, std::size_t most) {
     const std::scoped_lock lock(mutex_);
-    return size <= granule_ / 2 || reserved() + size + (2 * pools_[1].page()) <= most ||
+    return size <= granule_ / 2 || reserved() + size + (2 * page_size()) <= most ||
            std::ranges::any_of(pools_, [&](const Pool& pool) { return pool.largest() >= size; });
   }
 
@@ -148,8 +152,11 @@ class CachingAllocator : public c10::DeviceAllocator {
   std::optional<Span> take_or_grow(int pool, std::size_t size) {
     if (const std::optional<Span> span = pools_[pool].take(size)) return span;
     const std::optional<Pool::Growth> growth = pools_[pool].plan_growth(size);
-    const std::size_t most = std::min<std::size_t>(capacity, reserved_limit);
-    if (!growth || reserved() + growth->new_bytes > most) return std::nullopt;
+    // As in CUDA, the limit is checked against a fixed segment's size in either mode.
+    if (!growth || reserved() + growth->new_bytes > capacity ||
+        reserved() + pools_[pool].segment_for(size) > reserved_limit) {
+      return std::nullopt;
+    }
     pools_[pool].grow(*growth);
     note_mapped(growth->new_bytes / pools_[pool].page());
     for (Stat* stat : both(stats_.reserved_bytes, pool)) stat->increase(growth->new_bytes);
@@ -221,6 +228,10 @@ bool fits(std::size_t size, std::size_t most) { return the_allocator->fits(size,
 
 void set_capacity(std::size_t size) { capacity = size; }
 
-void limit_reserved(std::size_t size) { reserved_limit = size; }
+std::size_t page_size() { return the_allocator->page_size(); }
+
+void limit_reserved(std::size_t size) {
+  reserved_limit = size - (the_allocator->is_expandable() ? std::min(size, page_size()) : 0);
+}
 
 }  // namespace sim

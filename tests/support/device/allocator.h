@@ -13,6 +13,7 @@ inline const c10::Device kDevice(c10::DeviceType::PrivateUse1, 0);
 void install_allocator(bool expandable, std::size_t granule);
 void set_capacity(std::size_t size);
 void limit_reserved(std::size_t size);
+std::size_t page_size();
 // As in DeviceCalls, and from the same figures as CUDA offers.
 bool fits(std::size_t size, std::size_t most);
 

@@ -45,7 +45,9 @@ const tierline::DeviceCalls* tierline_device_calls() {
       .register_host = sim::register_host,
       .unregister_host = sim::unregister_host,
       .limit_reserved = [](c10::DeviceIndex, std::size_t size) { sim::limit_reserved(size); },
-      .fits = [](c10::DeviceIndex, std::size_t size, std::size_t most) { return sim::fits(size, most); },
+      .fits = [](c10::DeviceIndex, std::size_t size,
+                 std::size_t most) { return sim::fits(size, most); },
+      .page_size = sim::page_size,
       .nearest_node = [](c10::DeviceIndex) { return -1; }};
   return &calls;
 }

@@ -26,8 +26,12 @@ std::optional<Span> Pool::take(std::size_t size) {
 
 void Pool::give_back(Span block) { label(block, Use::kFree, blocks_.at(block.begin).segment_end); }
 
+std::size_t Pool::segment_for(std::size_t size) const {
+  return size < page_ / 2 || small_ ? page_ : round_up(size, granule_);
+}
+
 std::optional<Pool::Growth> Pool::plan_growth(std::size_t size) const {
-  if (!expandable_) size = size < page_ / 2 || small_ ? page_ : round_up(size, granule_);
+  if (!expandable_) size = segment_for(size);
   std::size_t start = 0;
   std::size_t unreserved = 0;
   for (const auto& [begin, block] : blocks_) {

@@ -43,6 +43,7 @@ class Pool {
   // Gives up the wholly free segments, or the wholly free pages of an expandable one.
   std::vector<Span> shrink();
 
+  [[nodiscard]] std::size_t segment_for(std::size_t size) const;
   [[nodiscard]] std::size_t page() const { return page_; }
   [[nodiscard]] std::size_t largest() const { return free_.empty() ? 0 : free_.rbegin()->first; }
 

@@ -56,7 +56,8 @@ def host_grows_beside_a_full_arena():
     room = int(os.environ["SCENARIOS_ROOM"])
     size = VRAM // 8
     tensors = [
-        torch.full((size,), at % 251, dtype=torch.uint8, device=DEVICE) for at in range(room // size)
+        torch.full((size,), at % 251, dtype=torch.uint8, device=DEVICE)
+        for at in range(room // size)
     ]
     note(full=figures())
     # Too small to be moved, like the rows of a data set.

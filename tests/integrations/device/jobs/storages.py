@@ -1,5 +1,8 @@
 """What a job may do with a device tensor besides passing it to operators."""
 
+import copy
+import io
+import pickle
 import re
 
 import torch
@@ -101,10 +104,22 @@ def identities():
 
 
 @scenario
+def pickled_and_copied():
+    tensors = [pattern(1 / 16, first) for first in range(48)]
+    file = io.BytesIO()
+    torch.save(tensors, file, _use_new_zipfile_serialization=False)
+    file.seek(0)
+    copies = torch.load(file), pickle.loads(pickle.dumps(tensors)), copy.deepcopy(tensors)
+    return [digest(each) == digest(tensors) and each[0].device == DEVICE for each in copies]
+
+
+@scenario
 def exported_by_dlpack():
     tensor = pattern(5 / 16)
     push_out()
     alias = dlpack.from_dlpack(dlpack.to_dlpack(tensor))
+    if read_only := getattr(dlpack, "ReadOnlyTensorWrapper", None):
+        read_only(torch.ones(4)).__dlpack__(max_version=(1, 0))
     trained = train(Stack())
     alias.neg_()
     return [trained, digest([tensor, alias])]

@@ -1,13 +1,15 @@
 """Training at a fifth of the device memory that stock needs, with the host's limited too."""
 
+import os
+import random
+
 import torch
 from extension import Unannounced
 from nets import TOKENS, WIDTH, ConvNet, Transformer, train
-from rig import CUDA, DEVICE, digest, main, note, scenario, stall, violations
+from rig import BACKEND, CUDA, DEVICE, digest, main, note, pattern, scenario, stall, violations
 from torch import nn
 
-SEEDS = 2
-FEW_SEEDS = 2
+SEEDS = int(os.environ.get("SCENARIOS_SEEDS", "2"))
 
 
 def with_extension(block):
@@ -30,12 +32,12 @@ def convnet():
     return train(ConvNet(), foreach=False)
 
 
-@scenario(at_a_fifth=True, seeds=FEW_SEEDS)
+@scenario(at_a_fifth=True, seeds=SEEDS)
 def foreach_adamw():
     return train(Transformer(), foreach=True)
 
 
-@scenario(at_a_fifth=True, seeds=FEW_SEEDS)
+@scenario(at_a_fifth=True, seeds=SEEDS)
 def fused_adamw():
     return train(Transformer(), fused=True)
 
@@ -64,13 +66,13 @@ class Branch(nn.Module):
         return aside * 0.75 + beside * 0.25
 
 
-@scenario(at_a_fifth=True, seeds=FEW_SEEDS)
+@scenario(at_a_fifth=True, seeds=SEEDS)
 def second_stream():
     stream = torch.Stream(DEVICE)
     return train(Transformer(lambda block: Branch(block, stream)))
 
 
-@scenario(at_a_fifth=True, seeds=FEW_SEEDS)
+@scenario(at_a_fifth=True, seeds=SEEDS)
 def unannounced_kernel():
     return train(Transformer(with_extension))
 
@@ -92,29 +94,39 @@ def loss_scaling():
     return history
 
 
-@scenario(at_a_fifth=True)
+def walk(second):
+    """Updates tensors in a random order, on two streams, with the host far ahead of the device."""
+    chance = random.Random(0)
+    streams = torch.accelerator.current_stream(), second
+    owned = {stream: [] for stream in streams}
+    for first in range(100 if CUDA else 400):
+        with streams[first % 2] as stream:
+            owned[stream].append(pattern(1 / 16, first))
+    for move in range(200 if CUDA else 600):
+        with chance.choice(streams) as stream:
+            if move % 100 == 0:
+                stall()
+            # Half are recent, and so may be touched in the middle of their copy.
+            tensors = owned[stream]
+            target = tensors.pop(-chance.randint(1, chance.choice((8, len(tensors)))))
+            tensors.append(target.add_(chance.choice(tensors), alpha=0.5))
+    BACKEND.synchronize()
+    return digest(tensor[::64] for tensors in owned.values() for tensor in tensors), violations()
+
+
+@scenario
 def each_wait_left_out():
     """Last, since it damages tensors. Notes whether each kind of wait is missed."""
-    stream = torch.Stream(DEVICE)
-
-    def outcome():
-        torch.manual_seed(0)
-        model = Transformer(lambda block: Branch(block, stream))
-        # The host then gets far enough ahead to reuse what the device has yet to copy.
-        for block in model.blocks[::3]:
-            block.register_full_backward_pre_hook(lambda *_: stall())
-        return train(model, steps=2), violations()
-
+    second = torch.Stream(DEVICE)
     if CUDA:
-        return None
+        return walk(second)
     from rig import sim
 
     sim.take_waits()
-    sound = outcome()
-    missed = {}
+    sound, missed = walk(second), {}
     for kind in sim.take_waits():
         sim.leave_out(kind)
-        missed[kind] = any(outcome() != sound for _ in range(3))
+        missed[kind] = any(walk(second) != sound for _ in range(5))
     sim.leave_out("")
     note(missed=missed)
     return sound

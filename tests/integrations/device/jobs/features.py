@@ -1,19 +1,24 @@
-"""What only a real GPU offers: compiled kernels, collectives and graphs."""
+"""Compiled code, collectives and graphs. On the test device nothing is fused, and nothing sent."""
 
 import contextlib
 
 import torch
 from nets import Stack, train
-from rig import DEVICE, digest, main, pattern, push_out, scenario
+from rig import CUDA, DEVICE, digest, main, pattern, push_out, scenario
 from torch import distributed, nn
+from torch._C._distributed_c10d import FakeProcessGroup
 from torch.distributed.fsdp import fully_shard
+
+COMPILER = "inductor" if CUDA else "aot_eager"
 
 
 @scenario
 def compiled():
     model = Stack()
     # The layers share one graph, whose operands fit.
-    layer_function = torch.compile(lambda x, weight, bias: x + (x @ weight + bias).tanh() / 4)
+    layer_function = torch.compile(
+        lambda x, weight, bias: x + (x @ weight + bias).tanh() / 4, backend=COMPILER
+    )
 
     def call(x):
         for layer in model.layers:
@@ -23,10 +28,34 @@ def compiled():
     return train(model, call=call)
 
 
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 3 * gradient * ctx.saved_tensors[0] ** 2
+
+
+@scenario
+def compiled_function():
+    model = Stack()
+    finish = torch.compile(lambda loss: Cube.apply(loss) / 2, backend=COMPILER, fullgraph=True)
+    return train(model, call=lambda x: finish(model(x)))
+
+
 @contextlib.contextmanager
 def alone_in_a_group():
-    store = distributed.HashStore()
-    distributed.init_process_group("nccl", store=store, rank=0, world_size=1, device_id=DEVICE)
+    options = {"store": distributed.HashStore(), "rank": 0, "world_size": 1}
+    if CUDA:
+        distributed.init_process_group("nccl", device_id=DEVICE, **options)
+    else:
+        distributed.Backend.register_backend(
+            "unsent", lambda *_: FakeProcessGroup._create_internal(0, 1), devices=["sim"]
+        )
+        distributed.init_process_group("unsent", **options)
     yield
     distributed.destroy_process_group()
 
@@ -37,10 +66,12 @@ def collectives():
         source, gathered = pattern(5 / 16), pattern(5 / 16, first=5)
         push_out()
         work = distributed.all_gather_into_tensor(gathered, source, async_op=True)
+        address = gathered.data_ptr()
+        torch.optim.SGD([torch.zeros(1)]).step()  # The end of a step lets go of raw pointers.
         others = [pattern(1 / 32, first) for first in range(64)]
         work.wait()
         distributed.all_reduce(gathered)
-        return digest([gathered, *others])
+        return [digest([gathered, *others]), gathered.data_ptr() == address]
 
 
 @scenario
@@ -76,6 +107,8 @@ def fully_sharded():
 
 @scenario
 def captured_graph():
+    if not CUDA:
+        return None
     source = pattern(5 / 16)
     push_out()
     graph = torch.cuda.CUDAGraph()

@@ -2,8 +2,7 @@
 
 
 def moved(lab, scenario):
-    lab.needs("cuda")
-    case = lab.case("cuda_features.py", scenario)
+    case = lab.case("features.py", scenario)
     case.assert_same_while_moving()
     return case
 
@@ -12,8 +11,13 @@ def test_compiled_graphs_find_their_operands(lab):
     moved(lab, "compiled")
 
 
+def test_a_custom_function_is_still_compiled_whole(lab):
+    moved(lab, "compiled_function")
+
+
 def test_collectives_find_and_keep_their_operands(lab):
-    moved(lab, "collectives")
+    *_, stayed = moved(lab, "collectives").result
+    assert stayed
 
 
 def test_distributed_data_parallel_equals_stock(lab):
@@ -25,5 +29,6 @@ def test_fully_sharded_data_parallel_equals_stock(lab):
 
 
 def test_a_cuda_graph_is_replayed_on_the_tensors_that_it_captured(lab):
+    lab.needs("cuda")
     *_, follows_its_input = moved(lab, "captured_graph").result
     assert follows_its_input
