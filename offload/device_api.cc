@@ -121,10 +121,6 @@ bool tierline_device_pressed(TierlineDevice* device) noexcept {
   return device->tier.scheduler().pressed();
 }
 
-std::int64_t tierline_device_steps(TierlineDevice* device) noexcept {
-  return device->tier.scheduler().profiler().steps();
-}
-
 const char* tierline_device_shortfall(TierlineDevice* device, const char* who,
                                       std::size_t more) noexcept {
   return on(device, [&](DeviceTier& tier) {

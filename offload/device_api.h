@@ -92,9 +92,8 @@ void tierline_device_end(TierlineDevice* device, TierlineScope* scope, double se
 // Waits until no transfer is under way, on any link.
 void tierline_device_drain(TierlineDevice* device) noexcept;
 
-// Whether anything has had to move yet, and the steps found so far.
+// Whether anything has had to move yet.
 bool tierline_device_pressed(TierlineDevice* device) noexcept;
-std::int64_t tierline_device_steps(TierlineDevice* device) noexcept;
 
 // Why `who` cannot have `more` beside what is acquired. Valid until this thread's next call.
 const char* tierline_device_shortfall(TierlineDevice* device, const char* who,

@@ -75,7 +75,7 @@ class Runtime final : public Host {
   void add_device(std::function<DeviceFigures()> figures);
   Bytes budget() override;
   bool lend(Bytes held, Bytes more, const std::function<void()>& take) override;
-  bool recalls(Bytes held) override;
+  bool recalls(Bytes held, bool spare) override;
   Duration pause() override;
   std::shared_ptr<Extent> reserve_copy(Bytes size, bool after_refusal) override;
 

@@ -4,19 +4,26 @@
 #include "tierline/offload/runtime.h"
 
 namespace tierline {
+namespace {
+
+// The host's own tensors keep what they need, up to half of what the two could have together.
+Bytes kept_by_host(Bytes live, Bytes both) {
+  both = std::max(both, Bytes());
+  return std::clamp(live, both / 8, both / 2);
+}
+
+}  // namespace
 
 Bytes Runtime::budget() {
   const Lock lock = enter();
   return allowance_.budget();
 }
 
-// The host's own tensors keep what they need, up to half of what the two could have together.
 bool Runtime::lend(Bytes held, Bytes more, const std::function<void()>& take) {
   Lock lock = enter();
   allowance_.renew();
   const Bytes room = allowance_.balance().room;
-  const Bytes both = std::max(room + held, Bytes());
-  const Bytes kept = std::clamp(scheduler_.parts().live(), both / 8, both / 2);
+  const Bytes kept = kept_by_host(scheduler_.parts().live(), room + held);
   if (held > Bytes() && (room - more < kept || allowance_.missing() + (more * 2) > Bytes())) {
     return false;
   }
@@ -31,10 +38,13 @@ bool Runtime::lend(Bytes held, Bytes more, const std::function<void()>& take) {
   return true;
 }
 
-bool Runtime::recalls(Bytes held) {
+bool Runtime::recalls(Bytes held, bool spare) {
   const Lock lock = enter();
   const Bytes room = allowance_.balance().room;
-  return room < (room + held) / 10 || allowance_.missing() > Bytes();
+  const Bytes live = scheduler_.parts().live();
+  // Less than `lend` leaves, so that the two do not take turns.
+  const Bytes least = kept_by_host(live, room + held) * 4 / 5;
+  return room < least || (spare && room < live + least) || allowance_.missing() > Bytes();
 }
 
 Duration Runtime::pause() {

@@ -180,6 +180,7 @@ void Scheduler::abandon(PartId id) {
   --reads_;
   parts_.apply(id, Trigger::kRead);
   lost(id);
+  if (is_locked(id)) locked_.push_back(id);
 }
 
 }  // namespace tierline

@@ -31,7 +31,6 @@ void arm(c10::StorageImpl& storage) {
   storage.set_materializer([](c10::StorageImpl* accessed) { listener(*accessed); });
 }
 
-bool is_mid_access(const c10::StorageImpl& storage) { return storage.has_materializer(); }
 bool is_armed(const c10::StorageImpl& storage) { return storage.has_materializer(); }
 
 #else
@@ -63,7 +62,6 @@ c10::DataPtr take_over(c10::StorageImpl& storage, void* address, void* owner,
 }
 
 void arm(c10::StorageImpl& /*storage*/) {}
-bool is_mid_access(const c10::StorageImpl& /*storage*/) { return false; }
 bool is_armed(const c10::StorageImpl& /*storage*/) { return false; }
 
 #endif

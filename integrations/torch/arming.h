@@ -21,8 +21,6 @@ void hand_back(c10::StorageImpl& storage, c10::DataPtr pointer);
 
 // Makes sure that the next access is heard. One that was heard may have undone that.
 void arm(c10::StorageImpl& storage);
-// Whether an access that was heard has yet to return to its caller, which would undo `arm`.
-bool is_mid_access(const c10::StorageImpl& storage);
 // Whether somebody else listens.
 bool is_armed(const c10::StorageImpl& storage);
 

@@ -24,7 +24,9 @@ c10::DataPtr (*stock_allocate)(c10::Allocator*, std::size_t) = nullptr;
 void (*stock_record_stream)(c10::DeviceAllocator*, const c10::DataPtr&, c10::Stream) = nullptr;
 void (*stock_empty_cache)(c10::DeviceAllocator*, c10::MempoolId_t) = nullptr;
 
-struct Entered final : at::ObserverContext {};
+struct Entered final : at::ObserverContext {
+  std::size_t depth = scope_depth();
+};
 
 void watch_scopes() {
   const auto start = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
@@ -32,12 +34,13 @@ void watch_scopes() {
         !std::string_view(call.name()).starts_with("Optimizer.step#")) {
       return nullptr;
     }
+    auto entered = std::make_unique<Entered>();
     enter_scope();
-    return std::make_unique<Entered>();
+    return entered;
   };
   const auto end = [](const at::RecordFunction& call, at::ObserverContext* entered) {
     if (entered == nullptr) return;
-    leave_scope();
+    leave_scopes(static_cast<Entered*>(entered)->depth);
     if (call.scope() == at::RecordScope::USER_SCOPE) end_training_step();
   };
   at::addGlobalCallback(

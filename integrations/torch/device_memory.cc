@@ -63,10 +63,15 @@ DeviceMemory::DeviceMemory(const Backend& backend, c10::Device device)
 }
 
 void DeviceMemory::configure() {
-  budget_ = tierline_device_configure(runtime_);
+  latest_budget_ = budget_ = tierline_device_configure(runtime_);
   smallest_ = std::clamp(budget_ / 16384, kPage.size(), KiB(256).size());
   limited_ = tierline_vram_requested();
   if (limited_ || allocator_told_) tell_allocator();
+  const auto stats = backend_.allocator->getDeviceStats(device_.index());
+  if (static_cast<std::size_t>(stats.reserved_bytes[kAllPools].current) <= budget_) return;
+  tierline_device_make_room(runtime_, 0, false);
+  tierline_device_drain(runtime_);
+  backend_.allocator->emptyCache();
 }
 
 void DeviceMemory::tell_allocator() {
@@ -264,16 +269,21 @@ void DeviceMemory::hold(std::span<const std::shared_ptr<Allocation>> allocations
   }
 }
 
+bool DeviceMemory::arm(Allocation& allocation) {
+  if (allocation.gone) return false;
+  c10::StorageImpl& storage = *allocation.storage._unsafe_get_target();
+  if (storage._mutable_data_ptr_no_checks().get_context() != allocation.context) return false;
+  plugin::arm(storage);
+  return true;
+}
+
 void DeviceMemory::release(Allocation& allocation) {
   if (!allocation.part) return;
-  c10::StorageImpl* storage = allocation.storage._unsafe_get_target();
   // Its pointer has gone to another owner, such as IPC, who would not hear of a move.
-  if (storage->_mutable_data_ptr_no_checks().get_context() != allocation.context) {
+  if (!arm(allocation)) {
     allocation.pinned = true;
     return;
   }
-  if (!is_mid_access(*storage)) allocation.accessed = false;
-  arm(*storage);
   --allocation.holds;
   tierline_device_release(runtime_, *allocation.part);
 }

@@ -5,6 +5,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/StorageImpl.h>
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -36,8 +37,8 @@ struct Allocation {
   Ordering ordering;
   bool first_stream_is_guessed = false;
   int holds = 0;
-  std::uint64_t scope = 0;  // The last one that took a hold.
-  bool accessed = false;    // Since it was last armed.
+  std::uint64_t scope = 0;        // The last one that took a hold.
+  std::uint64_t loose_scope = 0;  // The last such that was outside all others.
   bool pinned = false;
   bool gone = false;
 };
@@ -82,6 +83,8 @@ class DeviceMemory {
   // Makes them resident until each is released. Throws Shortage, and then holds none.
   void hold(std::span<const std::shared_ptr<Allocation>> allocations, const std::string& who);
   void release(Allocation& allocation);
+  // Has its next access heard. False if its storage no longer points at it.
+  static bool arm(Allocation& allocation);
   // A kernel on the current stream is about to use a held allocation.
   void use(Allocation& allocation, bool writes);
   void pin(const std::shared_ptr<Allocation>& allocation, const std::string& who);
@@ -96,6 +99,8 @@ class DeviceMemory {
   [[nodiscard]] c10::Stream current_stream() const;
   [[nodiscard]] TierlineDevice* runtime() const { return runtime_; }
   [[nodiscard]] std::size_t budget() const { return budget_; }
+  // Of whichever device was last given one. It needs no lock.
+  [[nodiscard]] static std::size_t latest_budget() { return latest_budget_; }
   [[nodiscard]] std::size_t total() const { return total_; }
   // Smaller allocations never move.
   [[nodiscard]] std::size_t smallest() const { return smallest_; }
@@ -114,6 +119,8 @@ class DeviceMemory {
   void point(Allocation& allocation, void* address);
   void give_back(Allocation& allocation) const;
   void dispose(std::uint32_t part);
+
+  static inline std::atomic<std::size_t> latest_budget_ = SIZE_MAX;
 
   const Backend& backend_;
   c10::Device device_;

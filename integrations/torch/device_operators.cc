@@ -4,9 +4,12 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
+#include <mutex>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include "device_scopes.h"
 #include "plugin.h"
@@ -19,9 +22,19 @@ void collect(const c10::IValue& value, bool written, DeviceOperands& into) {
     const at::Tensor& tensor = value.toTensor();
     if (!tensor.defined()) return;
     collect_storages(*tensor.unsafeGetTensorImpl(), {nullptr, is_trainable(tensor), written}, into);
+  } else if (value.isStorage()) {
+    c10::StorageImpl* storage = value.toStorage().unsafeGetStorageImpl();
+    if (storage->device_type() == backend().calls->type) into.push_back({storage});
   } else if (value.isList() && !value.isIntList()) {
     for (const c10::IValue& each : value.toListRef()) collect(each, written, into);
   }
+}
+
+bool are_large(const DeviceOperands& operands) {
+  constexpr std::size_t kLargeShare = 16;
+  std::size_t sum = 0;
+  for (const DeviceOperand& each : operands) sum += each.storage->nbytes();
+  return sum > DeviceMemory::latest_budget() / kLargeShare;
 }
 
 c10::IValue as_meta(const c10::IValue& value) {
@@ -122,20 +135,24 @@ void call_on_device(const c10::OperatorHandle& op, const std::string& name, std:
   for (std::size_t at = 0; at < arguments.size(); ++at) {
     collect(torch::jit::peek(stack, at, arguments.size()), is_written(arguments[at]), operands);
   }
+  // Two that each fit need not fit together. The limit is for one that waits for another thread.
+  static auto* const turn = new std::timed_mutex;
+  std::unique_lock alone(*turn, std::defer_lock);
   DeviceCall call(name, kind_of(name));
-  bool began = false;
   // A kernel consumes its arguments, and a shortage is explained from them.
   torch::jit::Stack kept;
+  if (call.is_outermost() && are_large(operands)) {
+    kept = torch::jit::last(stack, arguments.size()).vec();
+    std::ignore = alone.try_lock_for(std::chrono::seconds(1));
+  }
+  bool began = false;
   try {
-    if (call.begin(id, operands) && call.is_outermost()) {
-      kept = torch::jit::last(stack, arguments.size()).vec();
-    }
+    call.begin(id, operands);
     began = true;
     run();
   } catch (const Shortage& shortage) {
     if (!call.is_outermost()) throw;
-    const std::size_t results =
-        began && kept.empty() ? 0 : size_of_results(op, began ? kept : stack);
+    const std::size_t results = kept.empty() ? 0 : size_of_results(op, kept);
     const std::size_t to_come = results - std::min(results, DeviceCall::allocated_bytes());
     const DeviceLock lock;
     shortage.device->fail(name, began ? std::max(shortage.more, to_come) : shortage.more + to_come);

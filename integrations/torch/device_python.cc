@@ -46,8 +46,10 @@ extern "C" {
 
 bool tierline_torch_has_device() noexcept { return plugin::backend().calls != nullptr; }
 
+int tierline_torch_depth() noexcept { return static_cast<int>(plugin::scope_depth()); }
 void tierline_torch_enter() noexcept { plugin::enter_scope(); }
-void tierline_torch_leave() noexcept { plugin::leave_scope(); }
+void tierline_torch_leave(int depth) noexcept { plugin::leave_scopes(depth); }
+void tierline_torch_listen() noexcept { plugin::listen_again(); }
 
 const char* tierline_torch_hold(const plugin::Reference* references, std::size_t count,
                                 const char* who) noexcept {

@@ -34,44 +34,68 @@ struct Operator {
   std::optional<OperatorTimer::Call> timed;
 };
 
-struct Thread {
-  Operator running;
-  std::vector<Scope> scopes;
-};
-
-thread_local Thread thread;
-
-// What was reached outside any scope, in this step and in the one before. A step is found where
-// its backward pass starts, so only the older ones have outlived theirs.
-struct Loose {
-  Scope newer;
-  Held older;
-  std::int64_t step = 0;
-};
-
-Loose& loose() {
-  static auto* const only = new Loose;
-  return *only;
-}
-
-Scope& innermost_scope() {
-  if (thread.running.name != nullptr) return thread.running.scope;
-  return thread.scopes.empty() ? loose().newer : thread.scopes.back();
-}
-
 void release(Held& held) {
   for (const std::shared_ptr<Allocation>& each : held) each->device->release(*each);
   held.clear();
 }
 
+struct Thread {
+  Thread() = default;
+  Thread(const Thread&) = delete;
+  Thread& operator=(const Thread&) = delete;
+  ~Thread() {
+    if ((loose.held.empty() && older.empty()) || DeviceLock::is_unusable()) return;
+    const DeviceLock lock;
+    release(loose.held);
+    release(older);
+  }
+
+  Operator running;
+  std::vector<Scope> scopes;
+  // What was reached outside any scope, since the latest backward pass and since the one before.
+  Scope loose;
+  Held older;
+  int pass = -1;
+  Held heard;  // By an access outside operators, and not armed again yet.
+};
+
+thread_local Thread thread;
+std::atomic<int> latest_pass = -1;
+
+Scope& innermost_scope() {
+  if (thread.running.name != nullptr) return thread.running.scope;
+  return thread.scopes.empty() ? thread.loose : thread.scopes.back();
+}
+
+void arm_heard() {
+  for (const std::shared_ptr<Allocation>& each : thread.heard) DeviceMemory::arm(*each);
+  thread.heard.clear();
+}
+
 void age_loose() {
-  Held older = std::exchange(loose().older, std::exchange(loose().newer, {}).held);
-  const auto busy = std::ranges::partition(older, [](const std::shared_ptr<Allocation>& each) {
-    return each->gone || !each->accessed || !is_mid_access(*each->storage._unsafe_get_target());
-  });
-  loose().older.insert(loose().older.end(), busy.begin(), busy.end());
-  older.erase(busy.begin(), busy.end());
-  release(older);
+  release(thread.older);
+  thread.older = std::exchange(thread.loose, {}).held;
+}
+
+void end_loose() {
+  age_loose();
+  age_loose();
+}
+
+// A loop with no backward pass never lets go, so what has been freed must not pile up.
+void keep(Scope& scope, const std::shared_ptr<Allocation>& allocation) {
+  Held& held = scope.held;
+  if (held.size() == held.capacity()) {
+    std::erase_if(held, [](const std::shared_ptr<Allocation>& each) { return each->gone; });
+    held.reserve(held.size() * 2);
+  }
+  if (&scope == &thread.loose) {
+    if (std::exchange(allocation->loose_scope, scope.number) == scope.number) {
+      return allocation->device->release(*allocation);
+    }
+  }
+  allocation->scope = scope.number;
+  held.push_back(allocation);
 }
 
 // The storage's allocation, which is made here if need be. Null if it does not move.
@@ -92,10 +116,7 @@ std::shared_ptr<Allocation> allocation_of(c10::StorageImpl& storage) {
     allocation->first_stream_is_guessed = true;
   }
   take_on_storage(allocation, storage);
-  if (allocation->part) {
-    allocation->scope = innermost_scope().number;
-    innermost_scope().held.push_back(allocation);
-  }
+  if (allocation->part) keep(innermost_scope(), allocation);
   return allocation;
 }
 
@@ -109,10 +130,7 @@ void hold(Held& wanted, const std::string& who) {
     const auto last =
         std::find_if(first, wanted.end(), [&](const auto& each) { return each->device != device; });
     device->hold({first, last}, who);
-    for (; first != last; ++first) {
-      (*first)->scope = scope.number;
-      scope.held.push_back(*first);
-    }
+    for (; first != last; ++first) keep(scope, *first);
   }
 }
 
@@ -133,9 +151,8 @@ void announce(Operator& running, std::uint32_t id, const Held& allocations,
   tierline_device_begin(device.runtime(), &running.announcement, id, current_phase(), named.data(),
                         named.size());
   running.timed = std::move(call);
-  const std::int64_t step = tierline_device_steps(device.runtime());
-  if (step > loose().step) age_loose();
-  loose().step = std::max(loose().step, step);
+  latest_pass = std::max(latest_pass.load(), torch::autograd::get_current_graph_task_id());
+  if (std::exchange(thread.pass, latest_pass) != latest_pass) age_loose();
 }
 
 void finish(Operator& running) {
@@ -197,10 +214,10 @@ DeviceCall::~DeviceCall() {
   running.timed.reset();
 }
 
-bool DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
-  constexpr std::size_t kLargeShare = 8;
-  if (operands.empty()) return false;
+void DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
+  if (operands.empty()) return;
   const DeviceLock lock;
+  arm_heard();
   Held allocations;
   c10::SmallVector<const DeviceOperand*, 8> managed;
   for (const DeviceOperand& operand : operands) {
@@ -209,7 +226,7 @@ bool DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
       managed.push_back(&operand);
     }
   }
-  if (allocations.empty()) return false;
+  if (allocations.empty()) return;
   Operator& running = thread.running;
   if (outermost_) announce(running, id, allocations, managed);
   Held wanted = allocations;
@@ -220,11 +237,9 @@ bool DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
     if (kind_ == Kind::kCollective) each.device->pin(allocations[at], name_);
     if (kind_ == Kind::kSharing && !each.gone) let_go_of_storage(each);
   }
-  if (!outermost_ || !running.timed) return false;
-  if (running.device->pressed()) {
+  if (outermost_ && running.timed && running.device->pressed()) {
     running.device->timer().begin(*running.timed, running.device->current_stream());
   }
-  return running.timed->bytes * kLargeShare > running.device->budget();
 }
 
 bool DeviceCall::has_allocated() {
@@ -265,13 +280,14 @@ c10::DataPtr allocate_in_scope(std::size_t size, const std::function<c10::DataPt
     if (!tracked || running.kind != DeviceCall::Kind::kEmpty || size > device.total()) throw;
     return {running.allocated.emplace_back(device.promise(size))->address, current};
   }
-  if (!tracked || !memory) return memory;
+  if (!memory) return memory;
   // Scratch memory has no deleter of ours, but is plainly gone once its address comes again.
   std::erase_if(running.allocated, [&](const std::shared_ptr<Allocation>& each) {
     if (each->address != memory.get()) return false;
     if (each->context == nullptr) each->device->remove(*each);
     return true;
   });
+  if (!tracked) return memory;
   if (running.device == nullptr) running.device = &device;
   running.allocated.push_back(
       device.add(size, memory.get(), running.device == &device ? &running.announcement : nullptr));
@@ -282,28 +298,43 @@ bool on_access(c10::StorageImpl& storage) {
   if (storage.device_type() != backend().calls->type) return false;
   if (DeviceLock::is_unusable()) return false;
   const DeviceLock lock;
+  arm_heard();
   const std::shared_ptr<Allocation> allocation = find_allocation(storage);
   if (!allocation) return false;
   if (allocation->pinned) return true;
-  if (allocation->scope != innermost_scope().number) {
-    static const auto* const who = new std::string("code that takes raw pointers during one step");
-    Held wanted{allocation};
-    hold(wanted, thread.running.name != nullptr ? *thread.running.name : *who);
+  static const auto* const who = new std::string("code that takes raw pointers during one step");
+  const std::string* op = thread.running.name;
+  Held wanted{allocation};
+  try {
+    hold(wanted, op != nullptr ? *op : *who);
+  } catch (const Shortage&) {
+    // The code that has taken all these pointers is about to be unwound.
+    if (&innermost_scope() == &thread.loose) end_loose();
+    throw;
   }
-  allocation->accessed = true;
   allocation->device->use(*allocation, true);
+  if (op == nullptr) thread.heard.push_back(allocation);
   return true;
 }
 
+void listen_again() {
+  if (thread.heard.empty() || DeviceLock::is_unusable()) return;
+  const DeviceLock lock;
+  arm_heard();
+}
+
+std::size_t scope_depth() { return thread.scopes.size(); }
+
 void enter_scope() { thread.scopes.emplace_back(); }
 
-void leave_scope() {
-  if (thread.scopes.empty()) return;
-  Held held = std::move(thread.scopes.back().held);
-  thread.scopes.pop_back();
-  if (held.empty()) return;
-  const DeviceLock lock;
-  release(held);
+void leave_scopes(std::size_t depth) {
+  while (thread.scopes.size() > depth) {
+    Held held = std::move(thread.scopes.back().held);
+    thread.scopes.pop_back();
+    if (held.empty()) continue;
+    const DeviceLock lock;
+    release(held);
+  }
 }
 
 void hold_in_scope(const DeviceOperands& operands, const std::string& who) {
@@ -331,8 +362,7 @@ void pin_storages(const DeviceOperands& operands, const std::string& who) {
 void end_training_step() {
   if (DeviceLock::must_stand_aside()) return;
   const DeviceLock lock;
-  age_loose();
-  age_loose();
+  end_loose();
 }
 
 }  // namespace tierline::plugin

@@ -1,6 +1,7 @@
 // Says for how long a device storage has to stay put: until the innermost scope on this thread
 // ends. That is the outermost operator, an autograd Function or node, or an optimizer's step.
-// Outside them all, it is the training step.
+// Outside them all, it is the training step: up to this thread's optimizer step, or else the second
+// backward pass from now.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -40,9 +41,8 @@ class DeviceCall {
   DeviceCall& operator=(const DeviceCall&) = delete;
   ~DeviceCall();
 
-  // Brings the operands in, and returns whether they are a large share of a budget. Throws
-  // Shortage.
-  bool begin(std::uint32_t id, const DeviceOperands& operands);
+  // Brings the operands in. Throws Shortage.
+  void begin(std::uint32_t id, const DeviceOperands& operands);
   // Whether memory has been allocated of which the storage is not known yet.
   [[nodiscard]] static bool has_allocated();
   static void adopt(const DeviceOperands& results);
@@ -64,8 +64,11 @@ c10::DataPtr allocate_in_scope(std::size_t size, const std::function<c10::DataPt
 
 // For what bypasses the dispatcher. Those that bring storages in throw Shortage.
 bool on_access(c10::StorageImpl& storage);
+// Makes sure that this thread's next access is heard, even if it repeats the last.
+void listen_again();
+std::size_t scope_depth();
 void enter_scope();
-void leave_scope();
+void leave_scopes(std::size_t depth);
 void hold_in_scope(const DeviceOperands& operands, const std::string& who);
 void pin_storages(const DeviceOperands& operands, const std::string& who);
 void end_training_step();

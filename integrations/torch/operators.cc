@@ -116,7 +116,7 @@ bool may_touch_elements(const c10::OperatorHandle& op) {
   const std::string_view name = schema.name();
   if (std::ranges::none_of(schema.arguments(), is_tensor)) return false;
   if (!name.starts_with("aten::") || name.starts_with("aten::resize") ||
-      name == "aten::_lazy_clone") {
+      name == "aten::_lazy_clone" || schema.overload_name() == "source_Storage_storage_offset") {
     return true;
   }
   const auto is_view = [](const c10::Argument& each) {

@@ -19,8 +19,8 @@ class Host {
   virtual Bytes budget() = 0;
   // If a borrower that has `held` may have `more`, makes room, runs `take` and returns true.
   virtual bool lend(Bytes held, Bytes more, const std::function<void()>& take) = 0;
-  // Whether such a borrower must give some back.
-  virtual bool recalls(Bytes held) = 0;
+  // Whether such a borrower must give some back. `spare` says that it has not needed all lately.
+  virtual bool recalls(Bytes held, bool spare) = 0;
   // How long that can go unasked.
   virtual Duration pause() = 0;
   // Any thread may let go of the result. `after_refusal` says that a write has found no space.

@@ -8,6 +8,7 @@ namespace tierline {
 namespace {
 
 constexpr Duration kPauseAfterRefusal = std::chrono::milliseconds(100);
+constexpr Duration kSpareAfter = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -28,6 +29,7 @@ std::optional<Range> PinnedArena::take(Bytes size) {
   if (!at && grow()) at = free_.take(size);
   if (!at) return std::nullopt;
   used_ += size;
+  if (used_ + (chunk_ * 2) > this->size()) needed_at_ = std::chrono::steady_clock::now();
   return whole_.subspan(at->size(), size.size());
 }
 
@@ -54,7 +56,9 @@ bool PinnedArena::grow() {
 }
 
 std::optional<Range> PinnedArena::recalled() {
-  if (chunks_ <= 1 || !host_.recalls(size())) return std::nullopt;
+  const bool spare = used_ + (chunk_ * 2) <= size() &&
+                     std::chrono::steady_clock::now() - needed_at_ >= kSpareAfter;
+  if (chunks_ <= 1 || !host_.recalls(size(), spare)) return std::nullopt;
   return chunk(chunks_ - 1);
 }
 

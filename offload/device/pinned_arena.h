@@ -51,6 +51,7 @@ class PinnedArena {
   Bytes used_;
   bool full_ = false;
   std::chrono::steady_clock::time_point next_request_;
+  std::chrono::steady_clock::time_point needed_at_;  // When it was last nearly full.
 };
 
 }  // namespace tierline

@@ -76,6 +76,7 @@ void Staging::discard(PartId id) {
 }
 
 void Staging::give_way() {
+  reap();
   while (const std::optional<Range> chunk = arena_.recalled()) vacate(*chunk);
 }
 

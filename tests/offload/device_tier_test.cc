@@ -79,6 +79,15 @@ TEST_F(DeviceTierTest, GivesTheArenaBackWhileTheJobLeavesTheDeviceAlone) {
   EXPECT_EQ(device.wrong(), 0);
 }
 
+TEST_F(DeviceTierTest, GivesBackAnArenaThatHasLainEmptyOnceTheHostWantsIt) {
+  host.wants_spare = true;
+  const std::vector<PartId> ids = make(100);
+  EXPECT_EQ(device.figures().disk.written, Bytes());
+  for (const PartId id : ids) device.free(id);
+  EXPECT_EQ(device.wrong(), 0);
+  EXPECT_TRUE(eventually([&] { return device.registered() <= MiB(8); }));
+}
+
 TEST_F(DeviceTierTest, RemapsScatteredMemoryRatherThanEvictForALargeTensor) {
   const std::vector<PartId> ids = make(30);
   for (std::size_t at = 0; at < ids.size(); at += 2) device.free(ids[at]);

@@ -28,13 +28,16 @@ class LimitedHost final : public Host {
     take();
     return true;
   }
-  bool recalls(Bytes held) override { return held > most.load(); }
+  bool recalls(Bytes held, bool spare) override {
+    return held > most.load() || (spare && wants_spare);
+  }
   Duration pause() override { return std::chrono::milliseconds(1); }
   std::shared_ptr<Extent> reserve_copy(Bytes size, bool after_refusal) override {
     return disks_.reserve_copy(size, after_refusal);
   }
 
   std::atomic<Bytes> most{MiB(64)};
+  std::atomic<bool> wants_spare = false;
 
  private:
   Host& disks_;

@@ -114,15 +114,16 @@ def _holding(
     def holding(*arguments: Any, **keywords: Any) -> Any:
         if not managing.value or (name := who(*arguments, **keywords)) is None:
             return function(*arguments, **keywords)
-        plugin.tierline_torch_enter()
+        depth = plugin.tierline_torch_depth()
         try:
+            plugin.tierline_torch_enter()
             _request("tierline_torch_hold", (arguments, tuple(keywords.values())), name)
             result = function(*arguments, **keywords)
             if results:  # They become known, and so can move once the call is over.
                 _request("tierline_torch_hold", result, name)
             return result
         finally:
-            plugin.tierline_torch_leave()
+            plugin.tierline_torch_leave(depth)
 
     return holding
 
@@ -172,16 +173,41 @@ def _watch_functions(plugin: ctypes.CDLL) -> None:
     node.saved_tensors = property(saved_tensors)
 
 
+def _watch_pointers(plugin: ctypes.CDLL) -> None:
+    """A storage reports no const access, and not a second mutable one in a row."""
+    tensor: Any = torch.Tensor
+    managing = ctypes.c_bool.in_dll(plugin, "tierline_torch_managing")
+
+    def preceded(stock: Callable[[Any], int], prepare: Callable[[Any], None]) -> Any:
+        @functools.wraps(stock)
+        @_uncompiled
+        def pointer(self: Any) -> int:
+            if managing.value:
+                prepare(self)
+            return stock(self)
+
+        return pointer
+
+    @_uncompiled
+    def listen(_: object) -> None:
+        plugin.tierline_torch_listen()
+
+    @_uncompiled
+    def hold(value: object) -> None:
+        _request("tierline_torch_hold", value, "const_data_ptr")
+
+    tensor.data_ptr = preceded(tensor.data_ptr, listen)
+    if hasattr(tensor, "const_data_ptr"):
+        tensor.const_data_ptr = preceded(tensor.const_data_ptr, hold)
+
+
 def _watch_exports() -> None:
     tensor: Any = torch.Tensor
     storage: Any = torch.UntypedStorage
     tensor.__dlpack__ = _pinning(tensor.__dlpack__)
-    if allowed := getattr(
-        getattr(torch.utils.dlpack, "ReadOnlyTensorWrapper", None), "_DLPACK_ALLOWED", None
-    ):
-        vars(torch.utils.dlpack)["ReadOnlyTensorWrapper"]._DLPACK_ALLOWED = allowed | {
-            tensor.__dlpack__
-        }
+    read_only: Any = vars(torch.utils.dlpack).get("ReadOnlyTensorWrapper")
+    if hasattr(read_only, "_DLPACK_ALLOWED"):
+        read_only._DLPACK_ALLOWED |= {tensor.__dlpack__}
     tensor.__cuda_array_interface__ = property(_pinning(tensor.__cuda_array_interface__.fget))
     storage._share_cuda_ = _pinning(storage._share_cuda_)
     storage.resize_ = _holding(storage.resize_, _unless_emptied)
@@ -239,6 +265,7 @@ def watch(plugin: ctypes.CDLL) -> None:
 
     _give_storages_identities(plugin)
     _watch_functions(plugin)
+    _watch_pointers(plugin)
     _watch_exports()
     for name in _WATCHERS.keys() & sys.modules.keys():
         _WATCHERS[name](sys.modules[name])

@@ -13,6 +13,14 @@ else:
         launch_scale_add(target.data_ptr(), source.data_ptr(), target.numel(), factor)
 
 
+class Address:
+    """A pointer that an extension has kept, which `scale_add` takes as it would a tensor."""
+
+    def __init__(self, tensor, take=None):
+        address, count = (take or tensor.data_ptr)(), tensor.numel()
+        self.dtype, self.data_ptr, self.numel = tensor.dtype, lambda: address, lambda: count
+
+
 class _Overwrite(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, average):

@@ -4,7 +4,7 @@ import contextlib
 
 import torch
 from nets import Stack, train
-from rig import CUDA, DEVICE, digest, main, pattern, push_out, scenario
+from rig import CUDA, DEVICE, digest, end_step, main, pattern, push_out, scenario
 from torch import distributed, nn
 from torch._C._distributed_c10d import FakeProcessGroup
 from torch.distributed.fsdp import fully_shard
@@ -67,11 +67,19 @@ def collectives():
         push_out()
         work = distributed.all_gather_into_tensor(gathered, source, async_op=True)
         address = gathered.data_ptr()
-        torch.optim.SGD([torch.zeros(1)]).step()  # The end of a step lets go of raw pointers.
+        end_step()
         others = [pattern(1 / 32, first) for first in range(64)]
         work.wait()
         distributed.all_reduce(gathered)
         return [digest([gathered, *others]), gathered.data_ptr() == address]
+
+
+def reduce_at_once(_, bucket):
+    """The test device's group answers with no tensor."""
+    distributed.all_reduce(bucket.buffer())
+    future = torch.futures.Future()
+    future.set_result(bucket.buffer())
+    return future
 
 
 @scenario
@@ -81,6 +89,8 @@ def data_parallel():
     model.layers[4:].requires_grad_(False)
     with alone_in_a_group():
         head = nn.parallel.DistributedDataParallel(nn.Sequential(*model.layers[:4]).to(DEVICE))
+        if not CUDA:
+            head.register_comm_hook(None, reduce_at_once)
 
         def call(x):
             x = head(x)

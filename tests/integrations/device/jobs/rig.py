@@ -97,6 +97,11 @@ def stall():
         sim.stall(0.1)
 
 
+def end_step():
+    """Lets go of the raw pointers that this thread has taken."""
+    torch.optim.SGD([torch.zeros(1)]).step()
+
+
 def violations():
     """What the test device's race checker has found since the last call."""
     return [] if CUDA else sim.violations(clear=True).messages
@@ -125,6 +130,7 @@ def _run(name):
             sim.reseed(seed)
         torch.manual_seed(0)
         results.append(function())
+        end_step()
     settle()
     after = figures()
     return {

@@ -6,7 +6,7 @@ import pickle
 import re
 
 import torch
-from extension import scale_add
+from extension import Address, scale_add
 from nets import Stack, train
 from rig import (
     BACKEND,
@@ -109,7 +109,11 @@ def pickled_and_copied():
     file = io.BytesIO()
     torch.save(tensors, file, _use_new_zipfile_serialization=False)
     file.seek(0)
-    copies = torch.load(file), pickle.loads(pickle.dumps(tensors)), copy.deepcopy(tensors)
+    copies = (
+        torch.load(file, weights_only=False),
+        pickle.loads(pickle.dumps(tensors)),
+        copy.deepcopy(tensors),
+    )
     return [digest(each) == digest(tensors) and each[0].device == DEVICE for each in copies]
 
 
@@ -123,14 +127,6 @@ def exported_by_dlpack():
     trained = train(Stack())
     alias.neg_()
     return [trained, digest([tensor, alias])]
-
-
-class Address:
-    """A pointer that an extension has kept since an earlier step."""
-
-    def __init__(self, tensor):
-        address, count = tensor.data_ptr(), tensor.numel()
-        self.dtype, self.data_ptr, self.numel = tensor.dtype, lambda: address, lambda: count
 
 
 @scenario

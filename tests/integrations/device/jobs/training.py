@@ -101,7 +101,7 @@ def walk(second):
     owned = {stream: [] for stream in streams}
     for first in range(100 if CUDA else 400):
         with streams[first % 2] as stream:
-            owned[stream].append(pattern(1 / 16, first))
+            owned[stream].append(pattern(1 / 16).add_(first))
     for move in range(200 if CUDA else 600):
         with chance.choice(streams) as stream:
             if move % 100 == 0:
@@ -111,7 +111,7 @@ def walk(second):
             target = tensors.pop(-chance.randint(1, chance.choice((8, len(tensors)))))
             tensors.append(target.add_(chance.choice(tensors), alpha=0.5))
     BACKEND.synchronize()
-    return digest(tensor[::64] for tensors in owned.values() for tensor in tensors), violations()
+    return digest(tensor.sum() for tensors in owned.values() for tensor in tensors), violations()
 
 
 @scenario
@@ -126,7 +126,7 @@ def each_wait_left_out():
     sound, missed = walk(second), {}
     for kind in sim.take_waits():
         sim.leave_out(kind)
-        missed[kind] = any(walk(second) != sound for _ in range(5))
+        missed[kind] = any(walk(second) != sound for _ in range(8))
     sim.leave_out("")
     note(missed=missed)
     return sound
