@@ -61,7 +61,7 @@ bool is_managed(std::size_t size) {
   if (size == 0 || DeviceLock::must_stand_aside()) return false;
   if (managing_devices()) return true;
   static std::atomic<std::size_t> unseen = kBytesPerLook;
-  if ((unseen += size) < kBytesPerLook) return false;
+  if (unseen.fetch_add(size) + size < kBytesPerLook) return false;
   unseen = 0;
   const c10::DeviceIndex index =
       c10::impl::getDeviceGuardImpl(backend().calls->type)->getDevice().index();

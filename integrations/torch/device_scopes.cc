@@ -163,8 +163,11 @@ void finish(Operator& running) {
   release(running.scope.held);
   if (running.announcement.id == 0) return;
   DeviceMemory& device = *running.device;
-  const double seconds =
-      running.timed ? device.timer().end(*running.timed, device.current_stream()) : 0;
+  double seconds = 0;
+  try {
+    if (running.timed) seconds = device.timer().end(*running.timed, device.current_stream());
+  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the job's next call reports it.
+  }
   tierline_device_end(device.runtime(), &running.announcement, seconds);
 }
 

@@ -37,9 +37,9 @@ def _uncompiled(function: _Function) -> _Function:
 
 
 @_uncompiled
-def _references(value: object) -> Iterator[tuple[int, bool]]:
+def _references(value: object) -> Iterator[_Reference]:
     if isinstance(value, torch.Tensor | torch.UntypedStorage):
-        yield value._cdata, isinstance(value, torch.UntypedStorage)
+        yield _Reference(value._cdata, isinstance(value, torch.UntypedStorage))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _references(item)
@@ -96,10 +96,10 @@ def _give_storages_identities(plugin: ctypes.CDLL) -> None:
         if not (address := plugin.tierline_torch_identity(self._cdata)):
             return stock(self)
         identity = _Identity(address)
-        identity.storage = StorageWeakRef(self)
+        identity.storage = StorageWeakRef(self)  # type: ignore[no-untyped-call]
         return identity
 
-    torch.UntypedStorage.data_ptr = data_ptr  # type: ignore[method-assign]
+    torch.UntypedStorage.data_ptr = data_ptr  # type: ignore[assignment, method-assign]
 
 
 def _holding(
@@ -213,7 +213,7 @@ def _watch_exports() -> None:
     storage.resize_ = _holding(storage.resize_, _unless_emptied)
     for name in ("_write_file", "_set_from_file"):  # Pickles, and torch.save's old format.
         setattr(storage, name, _holding(getattr(storage, name), _class_name))
-    exporting = _pinning(torch.utils.dlpack.to_dlpack)
+    exporting = _pinning(vars(torch)["to_dlpack"])
     for module in (torch, torch.utils.dlpack):
         vars(module)["to_dlpack"] = exporting
 

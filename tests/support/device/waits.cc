@@ -12,10 +12,10 @@
 namespace sim::waits {
 namespace {
 
-bool is_service_thread() {
+bool is_mover() {
   std::array<char, 16> name{};
   pthread_getname_np(pthread_self(), name.data(), name.size());
-  return std::string_view(name.data()).starts_with("tierline");
+  return std::string_view(name.data()) == "tierline-mover";
 }
 
 struct Kinds {
@@ -31,7 +31,7 @@ struct Kinds {
     return is_urgent(party, 0) || is_urgent(party, 1);
   }
   [[nodiscard]] std::string name(int party) const {
-    if (party == kHost) return is_service_thread() ? "disk" : "host";
+    if (party == kHost) return is_mover() ? "disk" : "host";
     if (is_urgent(party)) return is_urgent(party, 0) ? "arrival" : "departure";
     return party == 0 ? "job" : "second stream";
   }

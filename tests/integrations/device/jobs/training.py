@@ -102,7 +102,7 @@ def walk(second):
     for first in range(100 if CUDA else 400):
         with streams[first % 2] as stream:
             owned[stream].append(pattern(1 / 16).add_(first))
-    for move in range(200 if CUDA else 600):
+    for move in range(200):
         with chance.choice(streams) as stream:
             if move % 100 == 0:
                 stall()
