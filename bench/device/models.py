@@ -35,10 +35,10 @@ def _language_model(model: Any, shape: tuple[int, int]) -> Workload:
     return Workload(model, list(model.model.layers), next_batch, "tokens", shape[0] * shape[1])
 
 
-def _decoder(size: str, width: int, inner: int, layers: int) -> dict[str, Any]:
+def _decoder(size: str, words: int, width: int, inner: int, layers: int) -> dict[str, Any]:
     tiny, cut = size == "tiny", CUTS[size]
     return {
-        "vocab_size": 128 if tiny else 32000 // cut,
+        "vocab_size": 128 if tiny else words // cut,
         "hidden_size": 64 if tiny else width // cut,
         "intermediate_size": 64 if tiny else inner // cut,
         "num_hidden_layers": 3 if tiny else layers,
@@ -56,16 +56,16 @@ def llama(size: str) -> Workload:
     """Llama with 1.1B parameters, on 4 x 2,048 tokens."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    model = LlamaForCausalLM(LlamaConfig(**_decoder(size, 2048, 5632, 22)))
+    model = LlamaForCausalLM(LlamaConfig(**_decoder(size, 32000, 2048, 5632, 22)))
     return _language_model(model, _tokens(size, 4))
 
 
 def experts(size: str) -> Workload:
-    """Mixtral with 0.6B parameters and two of eight experts to a token, on 8 x 2,048 tokens."""
+    """Mixtral with 0.5B parameters and two of eight experts to a token, on 8 x 2,048 tokens."""
     from transformers import MixtralConfig, MixtralForCausalLM
 
     config = MixtralConfig(
-        **_decoder(size, 1024, 2048, 10),
+        **_decoder(size, 8000, 1024, 2048, 10),
         num_local_experts=2 if size == "tiny" else 8,
         num_experts_per_tok=1 if size == "tiny" else 2,
         # Each expert's batch then has a size of its own, which changes from step to step.
