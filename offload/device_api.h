@@ -23,6 +23,8 @@ struct TierlineDeviceUsage {
 struct TierlineLink {
   void* context;
   TierlineDeviceUsage (*usage)(void*);
+  // Memory in use that the allocator has not reserved. It asks the driver.
+  std::size_t (*outside)(void*);
   // Whether the allocator has this much in one range, or can get it by reserving up to `most`.
   bool (*fits)(void*, std::size_t size, std::size_t most);
   // Has the allocator return its free memory to the driver.

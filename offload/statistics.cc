@@ -60,6 +60,8 @@ boost::json::array by_device(const Statistics& statistics) {
         {"name", each.name},
         {"budget_bytes", each.budget.count()},
         {"margin_bytes", each.margin.count()},
+        {"fixed_bytes", each.fixed.count()},
+        {"outside_bytes", each.outside.count()},
         {"tensor_bytes", each.tensors.now.count()},
         {"peak_tensor_bytes", each.tensors.peak.count()},
         {"tiers",

@@ -23,6 +23,8 @@ struct DeviceFigures {
   std::string name;
   Bytes budget;
   Bytes margin;
+  Bytes fixed;
+  Bytes outside;
   Level tensors;
   TierFigures device;
   TierFigures pinned;

@@ -49,7 +49,7 @@ def _decoder(size: str, words: int, width: int, inner: int, layers: int) -> dict
 
 
 def _tokens(size: str, rows: int) -> tuple[int, int]:
-    return (8, 32) if size == "tiny" else (rows, 2048 // CUTS[size])
+    return (32, 32) if size == "tiny" else (rows, 2048 // CUTS[size])
 
 
 def llama(size: str) -> Workload:
@@ -90,7 +90,7 @@ def resnet(size: str) -> Workload:
     # One colour is the nearest to an eighth of three.
     colours = 1 if size == "eighth" else 3
     model = ResNetForImageClassification(ResNetConfig(**config, num_channels=colours))
-    batch, side = (4, 64) if size == "tiny" else (256 // cut, 224)
+    batch, side = (28, 64) if size == "tiny" else (256 // cut, 224)
     generator = torch.Generator().manual_seed(0)
     # To draw this many images would take longer than a step.
     images = torch.randn((batch, colours, side, side), generator=generator, device="cpu")

@@ -46,15 +46,13 @@ bool succeeds(const std::function<void()>& allocate) {
 }  // namespace
 
 DeviceMemory::DeviceMemory(const Backend& backend, c10::Device device)
-    : backend_(backend), device_(device) {
-  const auto [free, total] = backend.allocator->getMemoryInfo(device.index());
-  const auto reserved = static_cast<std::size_t>(
-      backend.allocator->getDeviceStats(device.index()).reserved_bytes[kAllPools].current);
-  total_ = total;
+    : backend_(backend),
+      device_(device),
+      total_(backend.allocator->getMemoryInfo(device.index()).second) {
   const std::string name = device.str();
   const TierlineDeviceFacts facts{.name = name.c_str(),
-                                  .total = total,
-                                  .available = free + reserved,
+                                  .total = total_,
+                                  .available = available(),
                                   .page = backend.calls->page_size(),
                                   .nearest_node = backend.calls->nearest_node(device.index())};
   const TierlineLink link = callbacks();
@@ -67,8 +65,7 @@ void DeviceMemory::configure() {
   smallest_ = std::clamp(budget_ / 16384, kPage.size(), KiB(256).size());
   limited_ = tierline_vram_requested();
   if (limited_ || allocator_told_) tell_allocator();
-  const auto stats = backend_.allocator->getDeviceStats(device_.index());
-  if (static_cast<std::size_t>(stats.reserved_bytes[kAllPools].current) <= budget_) return;
+  if (reserved() <= budget_) return;
   tierline_device_make_room(runtime_, 0, false);
   tierline_device_drain(runtime_);
   backend_.allocator->emptyCache();
@@ -77,6 +74,15 @@ void DeviceMemory::configure() {
 void DeviceMemory::tell_allocator() {
   allocator_told_ = true;
   backend_.calls->limit_reserved(device_.index(), limited_ ? budget_ : total_);
+}
+
+std::size_t DeviceMemory::reserved() const {
+  const auto stats = backend_.allocator->getDeviceStats(device_.index());
+  return static_cast<std::size_t>(stats.reserved_bytes[kAllPools].current);
+}
+
+std::size_t DeviceMemory::available() const {
+  return std::min(backend_.allocator->getMemoryInfo(device_.index()).first + reserved(), total_);
 }
 
 bool DeviceMemory::is_half_full(std::size_t more) const {
@@ -95,6 +101,11 @@ TierlineLink DeviceMemory::callbacks() {
                   .allocated = static_cast<std::size_t>(stats.allocated_bytes[kAllPools].current),
                   .link_speed = self.link().speed()};
             });
+          },
+      .outside =
+          [](void* context) {
+            return or_stop(context,
+                           [](DeviceMemory& self) { return self.total_ - self.available(); });
           },
       .fits =
           [](void* context, std::size_t size, std::size_t most) {

@@ -114,6 +114,9 @@ class DeviceMemory {
   TierlineLink callbacks();
   DeviceLink& link();
   void tell_allocator();
+  [[nodiscard]] std::size_t reserved() const;
+  // Free, or reserved by the allocator.
+  [[nodiscard]] std::size_t available() const;
   void enter(const std::shared_ptr<Allocation>& allocation, TierlineScope* scope);
   c10::DataPtr allocate_for(const Allocation& allocation);
   void point(Allocation& allocation, void* address);

@@ -139,6 +139,10 @@ void DeviceTier::end(ScopeId scope, Duration time) {
   now_ = until;
   observe({.kind = Event::Kind::kEnd, .scope = scope});
   scopes_.give(scope);
+  if (const std::int64_t step = scheduler_.profiler().steps(); step >= next_look_outside_) {
+    outside_ = Bytes::of(link_.outside(link_.context));
+    next_look_outside_ = (step * 2) + 1;
+  }
   if (scheduler_.pressed()) tend();
 }
 
@@ -169,6 +173,8 @@ DeviceFigures DeviceTier::figures() const {
   return {.name = name_,
           .budget = budget_,
           .margin = margin_,
+          .fixed = std::max(unmanaged_, Bytes()),
+          .outside = outside_,
           .tensors = {scheduler_.parts().live(), peak_tensors_},
           .device = scheduler_.parts().tiers().front(),
           .pinned = staging_.pinned(),

@@ -100,6 +100,8 @@ class DeviceTier final : private Mover {
   bool using_margin_ = false;
   Bytes attached_;
   Bytes unmanaged_;
+  Bytes outside_;
+  std::int64_t next_look_outside_ = 0;  // A step. Libraries settle in early.
   Bytes peak_tensors_;
   TierlineDeviceUsage usage_{};
 

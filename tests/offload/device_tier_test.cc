@@ -37,6 +37,7 @@ TEST_F(DeviceTierTest, TakesNothingOfTheHostWhileTensorsFit) {
   read(make(30));
   EXPECT_EQ(device.wrong(), 0);
   EXPECT_EQ(device.registered(), Bytes());
+  EXPECT_EQ(device.figures().outside, MiB(3));
 }
 
 TEST_F(DeviceTierTest, UsesNoDiskWhileTheArenaHasRoomAndCopiesUnchangedTensorsOnce) {

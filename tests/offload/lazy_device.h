@@ -122,6 +122,7 @@ class LazyDevice {
     return {
         .context = this,
         .usage = [](void* it) { return TierlineDeviceUsage{self(it).used_.size(), kLinkSpeed}; },
+        .outside = [](void*) { return MiB(3).size(); },
         .fits =
             [](void* it, std::size_t size, std::size_t) {
               return FreeRanges(self(it).free_).take(Bytes::of(size)).has_value();

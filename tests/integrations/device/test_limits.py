@@ -1,6 +1,10 @@
 """Unusual starts, and what happens when a tier is too small or missing."""
 
 import json
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 from support.runner import MIB
 
@@ -98,3 +102,12 @@ def test_vram_without_a_device_is_refused(lab):
     assert job.outside.status == 1 and not job.reports, job.ending()
     lines = job.outside.stderr.splitlines()
     assert len(lines) == 1 and lines[0].startswith("tierline: ") and "no GPU" in lines[0], lines
+
+
+def test_the_plugin_links_cuda_exactly_if_torch_has_it(lab):
+    lab.wait_for_plugin()
+    code = "import torch, tierline; tierline.enable(); print(bool(torch.version.cuda))"
+    code += "; print(open('/proc/self/maps').read())"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    plugin = Path(re.search(r"/.*/libtierline_torch.so", done.stdout)[0])
+    assert (b"libc10_cuda.so" in plugin.read_bytes()) == done.stdout.startswith("True")

@@ -27,6 +27,11 @@ def test_repeated_steps_are_foreseen_and_fetched_ahead(lab):
     assert case.growth("prefetched_bytes") > 0, case.report["after"]
 
 
+def test_the_device_as_a_whole_never_waits(lab):
+    lab.needs("sim")
+    assert lab.case("training.py", "transformer", room="tight").notes["device_wide_waits"] == 0
+
+
 def test_a_foreach_optimizer_may_name_more_than_fits(lab):
     assert_learns_like_stock(lab, "foreach_adamw")
 

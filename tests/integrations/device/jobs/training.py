@@ -3,6 +3,7 @@
 import os
 import random
 
+import rig
 import torch
 from extension import Unannounced
 from nets import TOKENS, WIDTH, ConvNet, Transformer, train
@@ -10,6 +11,10 @@ from rig import BACKEND, CUDA, DEVICE, digest, main, note, pattern, scenario, st
 from torch import nn
 
 SEEDS = int(os.environ.get("SCENARIOS_SEEDS", "2"))
+
+
+def device_wide_waits():
+    return 0 if CUDA else rig.sim.counters().device_synchronizations
 
 
 def with_extension(block):
@@ -24,7 +29,10 @@ def first_use():
 
 @scenario(at_a_fifth=True, seeds=SEEDS)
 def transformer():
-    return train(Transformer(), foreach=False)
+    before = device_wide_waits()
+    trained = train(Transformer(), foreach=False)
+    note(device_wide_waits=device_wide_waits() - before)
+    return trained
 
 
 @scenario(at_a_fifth=True, seeds=SEEDS)
@@ -120,8 +128,7 @@ def each_wait_left_out():
     second = torch.Stream(DEVICE)
     if CUDA:
         return walk(second)
-    from rig import sim
-
+    sim = rig.sim
     sim.take_waits()
     sound, missed = walk(second), {}
     for kind in sim.take_waits():
