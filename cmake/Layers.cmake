@@ -13,8 +13,10 @@ function(tierline_layer name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc ${patterns})
   add_library(tierline_${name} STATIC ${sources})
   target_include_directories(tierline_${name} PUBLIC ${root})
+  # What ships must not need libfmt, but its headers alone take seconds more for each file.
+  set(fmt $<IF:$<BOOL:${TIERLINE_SANITIZE}>,fmt::fmt,fmt::fmt-header-only>)
   target_link_libraries(tierline_${name} PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
-                        PRIVATE fmt::fmt-header-only Boost::headers)
+                        PRIVATE ${fmt} Boost::headers)
   if(layer_ABOVE)
     target_link_libraries(tierline_${name} PUBLIC tierline_${layer_ABOVE})
   endif()
