@@ -20,6 +20,8 @@ from support.runner import MIB, TESTS, TIMEOUT_SECONDS, Job
 from tierline.demo.jobs import as_size
 
 JOBS = Path(__file__).with_name("jobs")
+# Of the test device's delays, for each training scenario.
+SEEDS = int(os.environ.get("SCENARIOS_SEEDS", "2"))
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,7 @@ class Lab:
             "SCENARIOS_DEVICE": device,
             "SCENARIOS_VRAM": str(self.profile.vram),
             "SCENARIOS_PATIENCE": str(self.profile.patience_seconds),
+            "SCENARIOS_SEEDS": str(SEEDS),
             "HF_HUB_OFFLINE": "1",
         }
         if device == "sim":
@@ -131,7 +134,7 @@ class Lab:
             raise SkipTest(f"needs {device}")
 
     def runner(self, **variables):
-        left = min(self.deadline - time.monotonic(), TIMEOUT_SECONDS)
+        left = min(self.deadline - time.monotonic(), TIMEOUT_SECONDS * max(SEEDS // 10, 1))
         if left <= 0:
             raise TimeoutError("the time limit came first")
         return self._runner.varied(self.variables | variables, left)

@@ -10,7 +10,7 @@ from nets import TOKENS, WIDTH, ConvNet, Transformer, train
 from rig import BACKEND, CUDA, DEVICE, digest, main, note, pattern, scenario, stall, violations
 from torch import nn
 
-SEEDS = int(os.environ.get("SCENARIOS_SEEDS", "2"))
+SEEDS = int(os.environ["SCENARIOS_SEEDS"])
 
 
 def device_wide_waits():
