@@ -52,9 +52,11 @@ class DiskTier::FileExtent final : public Extent {
   FileExtent& operator=(const FileExtent&) = delete;
   ~FileExtent() override { file_->free.give(offset_, size_); }
 
-  void read(std::span<const Range> into) const override {
+  void read(Bytes offset, std::span<const Range> into) const override {
+    Bytes wanted;
+    for (const Range range : into) wanted += Bytes::of(range.size());
     try {
-      if (file_->bytes.read(offset_, into) < size_) {
+      if (file_->bytes.read(offset_ + offset, into) < wanted) {
         throw std::system_error(ENODATA, std::generic_category());
       }
     } catch (const std::system_error& error) {
@@ -71,6 +73,11 @@ class DiskTier::FileExtent final : public Extent {
       file_->failed_at = std::min(file_->failed_at.load(), offset_);
       throw TierFull(message);
     }
+  }
+
+  [[nodiscard]] bool share(Bytes offset, Bytes size, const os::UncachedFile& file,
+                           Bytes at) const override {
+    return file.clone(at, file_->bytes, offset_ + offset, size);
   }
 
  private:

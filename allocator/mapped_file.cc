@@ -43,10 +43,11 @@ class MappedFile::SourceExtent final : public Extent {
   SourceExtent(std::shared_ptr<const Source> source, Bytes offset)
       : source_(std::move(source)), offset_(offset) {}
 
-  void read(std::span<const Range> into) const override {
+  void read(Bytes offset, std::span<const Range> into) const override {
+    offset += offset_;
     Bytes got;
     try {
-      got = source_->file.read(offset_, into);
+      got = source_->file.read(offset, into);
     } catch (const std::system_error& error) {
       fail(error.code().message());
     }
@@ -56,10 +57,15 @@ class MappedFile::SourceExtent final : public Extent {
       std::ranges::fill(range.subspan(std::clamp(got - at, Bytes(), size).size()), std::byte{0});
       at += size;
     }
-    if (got < std::min(at, source_->end - offset_)) fail("it was cut short while in use");
+    if (got < std::min(at, source_->end - offset)) fail("it was cut short while in use");
   }
 
   void write(Range /*from*/) const override { fail("it is not ours to write"); }
+
+  [[nodiscard]] bool share(Bytes offset, Bytes size, const os::UncachedFile& file,
+                           Bytes at) const override {
+    return file.clone(at, source_->file, offset_ + offset, size);
+  }
 
  private:
   [[noreturn]] void fail(std::string_view cause) const {
@@ -74,10 +80,10 @@ class MappedFile::SourceExtent final : public Extent {
 };
 
 std::unique_ptr<MappedFile> MappedFile::open(int descriptor, Bytes end) {
-  if (!descriptors_to_spare()) return nullptr;
   try {
     os::UncachedFile file = os::UncachedFile::reopen(descriptor);
     if (file.size() < end) return nullptr;
+    if (!descriptors_to_spare() && !file.descriptor().move_beyond_limit()) return nullptr;
     std::filesystem::path path = file.path();
     auto mapped = std::make_unique<MappedFile>();
     mapped->source_ = std::make_shared<Source>(Source{std::move(file), std::move(path), end});

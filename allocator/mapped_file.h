@@ -1,5 +1,5 @@
-// A file that the job mapped privately, as the clean copy of the block that stands in for the
-// mapping. Like the mapping, it survives the file's deletion, and the file is never written.
+// A file that the job mapped privately or loaded, as the clean copy of the block that stands in for
+// it. Like a mapping, it survives the file's deletion, and the file is never written.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,8 @@ namespace tierline {
 class MappedFile {
  public:
   // Null unless `descriptor` is a file that can be opened again and has bytes up to `end`. Null
-  // too once such files take an eighth of the descriptors that the process may have.
+  // too once such files take an eighth of the descriptors that the process may have, and all that
+  // lie between its soft and hard limits. Calls must come one at a time.
   static std::unique_ptr<MappedFile> open(int descriptor, Bytes end);
 
   // Reads as zeros past the end of the file.

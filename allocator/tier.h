@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "tierline/allocator/os/file.h"
 #include "tierline/allocator/os/memory.h"
 #include "tierline/allocator/units.h"
 
@@ -19,7 +20,7 @@ class TierFull : public Error {
 };
 
 // A copy's place in a tier. The place is not reused until the last owner lets go, which is how a
-// forked child's view of it stays whole. Transfers are of the whole extent, and throw Error.
+// forked child's view of it stays whole. Transfers are in whole pages, and throw Error.
 class Extent {
  public:
   Extent() = default;
@@ -27,8 +28,13 @@ class Extent {
   Extent& operator=(const Extent&) = delete;
   virtual ~Extent() = default;
 
-  virtual void read(std::span<const Range> into) const = 0;
+  virtual void read(Bytes offset, std::span<const Range> into) const = 0;
   virtual void write(Range from) const = 0;
+  // Gives `file` some of these bytes at `at` without writing them. False if that cannot be done.
+  [[nodiscard]] virtual bool share(Bytes /*offset*/, Bytes /*size*/,
+                                   const os::UncachedFile& /*file*/, Bytes /*at*/) const {
+    return false;
+  }
 };
 
 class Tier {

@@ -3,6 +3,7 @@ find_package(Threads REQUIRED)
 find_package(fmt 8 CONFIG QUIET)
 find_package(CLI11 2.1 CONFIG QUIET)
 find_package(Boost 1.75 CONFIG QUIET)
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
 
 set(missing "")
 if(NOT fmt_FOUND)
@@ -14,10 +15,13 @@ endif()
 if(NOT Boost_FOUND)
   list(APPEND missing libboost-dev)
 endif()
+if(NOT XXHASH_INCLUDE_DIR)
+  list(APPEND missing libxxhash-dev)
+endif()
 if(missing)
   list(JOIN missing " " missing)
   message(FATAL_ERROR
-    "Tierline needs the headers of fmt 8, CLI11 2.1 and Boost 1.75, or later. Run:\n"
+    "Tierline needs the headers of fmt 8, CLI11 2.1, xxHash 0.8 and Boost 1.75, or later. Run:\n"
     "  sudo apt-get install ${missing}\n"
     "On Debian 12, whose libboost-dev is too old, that package is libboost1.81-dev.")
 endif()

@@ -1,4 +1,6 @@
-tierline_layer(offload ABOVE policy FOLDERS device libc)
+tierline_layer(offload ABOVE policy FOLDERS checkpoint device libc)
+target_include_directories(tierline_offload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(checkpoint/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
 
 # libtierline.so, the one runtime of a process. It exports api.h and nothing else, and carries its
 # own C++ library, so that preloading it never decides which libstdc++ the job gets.

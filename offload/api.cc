@@ -20,16 +20,6 @@ namespace {
 
 std::atomic<Runtime*> current;
 
-template <typename Call>
-const char* message_from(Call call) noexcept {
-  try {
-    call();
-    return nullptr;
-  } catch (const std::exception& error) {
-    return keep_text(error.what());
-  }
-}
-
 // The runtime that was prepared for the fork under way on this thread.
 thread_local Runtime* forking = nullptr;
 

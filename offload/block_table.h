@@ -18,6 +18,8 @@
 
 namespace tierline {
 
+struct FrozenFrame;
+
 struct Block {
   Range range;  // Its footprint.
   Bytes size;   // As asked for.
@@ -25,6 +27,8 @@ struct Block {
   bool zeroed = false;   // Untouched bytes read as zeros.
   bool movable = true;   // Operators need not announce it otherwise.
   bool shelved = false;  // Freed with its frames left in place.
+  bool doomed = false;   // Freed by the job, and kept for its snapshots.
+  int snapshots = 0;
   std::vector<Item> parts;
   std::size_t parts_left = 0;
   SmallHeap::Slab slab;
@@ -41,6 +45,12 @@ class BlockTable {
     bool inherited = false;  // And this process is the child.
     bool ceded = false;      // It is pinned, and the job sets its protection.
     Access last_fault;       // On a ceded part.
+    bool writing = false;    // `copy` is not whole yet.
+
+    // For FrozenFrames.
+    bool guarded = false;       // Some frames may be read-only although its state is writable.
+    std::uint64_t version = 0;  // If not 0, no write has been possible since this was given.
+    std::vector<std::shared_ptr<FrozenFrame>> frozen;  // Those that it still has the bytes of.
 
     [[nodiscard]] bool recyclable() const { return !shared && !ceded; }
   };

@@ -71,7 +71,8 @@ void HostMemory::retire(Block& block, bool intact) {
                                [&](const Item& item) { return property(blocks_[item.part]); });
   };
   block.shelved = intact && !any([](const BlockTable::Part& part) { return !part.recyclable(); });
-  if (block.shelved && any([](const BlockTable::Part& part) { return part.copy != nullptr; })) {
+  if (block.shelved &&
+      any([](const BlockTable::Part& part) { return part.copy || part.guarded; })) {
     os::protect(block.range, os::Access::kWrite);
   }
 }
@@ -85,11 +86,14 @@ int HostMemory::depth() {
 void HostMemory::back(PartId id) { dram_.back(blocks_[id].range, blocks_[id].block->zeroed); }
 
 void HostMemory::unprotect(PartId id) {
+  frozen_.open(id);
   blocks_[id].copy.reset();
-  os::protect(blocks_[id].range, os::Access::kWrite);
 }
 
-void HostMemory::evict(PartId id) { release_frames(blocks_[id]); }
+void HostMemory::evict(PartId id) {
+  frozen_.evict(id);
+  release_frames(blocks_[id]);
+}
 
 HostMemory::Reserved HostMemory::reserve(Bytes size) {
   std::vector<TierId> tiers;
@@ -123,6 +127,7 @@ TierId HostMemory::start_write(PartId id) {
   const Bytes size = Bytes::of(part.range.size());
   const auto [tier, extent] = reserve(size);
   part.copy = extent;
+  part.writing = true;
   os::protect(part.range, os::Access::kRead);
   link(tier).in_flight += size;
   transfers_->start({.part = id, .tier = tier, .extent = part.copy, .from = part.range});
@@ -138,7 +143,11 @@ void HostMemory::start_read(PartId id) {
 void HostMemory::finish(Transfer& transfer) {
   if (transfer.into.empty()) {
     link(transfer.tier).in_flight -= Bytes::of(transfer.from.size());
-    if (transfer.refused) stop_growing();
+    blocks_[transfer.part].writing = false;
+    if (transfer.refused) {
+      blocks_[transfer.part].copy.reset();
+      stop_growing();
+    }
   } else {
     dram_.install(transfer.into, blocks_[transfer.part].range);
   }
@@ -211,6 +220,7 @@ void HostMemory::after_fork_in_child(const std::vector<PartId>& shared) {
     hole = range.data() + range.size();
   }
   dram_.forget_spare();
+  frozen_.forget();
   for (Link& each : links_) each.tier->detach_from_parent();
   // The parent's threads do not exist here, so their pool can be neither used nor destroyed.
   std::ignore = std::exchange(transfers_, std::make_unique<Transfers>(

@@ -11,6 +11,7 @@
 #include "tierline/allocator/dram.h"
 #include "tierline/allocator/tier.h"
 #include "tierline/offload/block_table.h"
+#include "tierline/offload/frozen_frames.h"
 #include "tierline/offload/mover.h"
 #include "tierline/offload/part_state.h"
 #include "tierline/offload/transfers.h"
@@ -57,7 +58,7 @@ class HostMemory final : public Mover {
   void count_lent(Bytes change) { lent_ += change; }
 
   Duration now() override;
-  Bytes capacity() override { return owner_.capacity(); }
+  Bytes capacity() override { return owner_.capacity() - frozen_.copied(); }
   int depth() override;
   void back(PartId id) override;
   void unprotect(PartId id) override;
@@ -76,6 +77,7 @@ class HostMemory final : public Mover {
   BlockTable& blocks() { return blocks_; }
 
   Dram& dram() { return dram_; }
+  FrozenFrames& frozen() { return frozen_; }
   [[nodiscard]] Geometry geometry() const { return geometry_; }
   // Frames that this process got from its parent, and still has.
   [[nodiscard]] Bytes inherited() const { return inherited_; }
@@ -102,6 +104,7 @@ class HostMemory final : public Mover {
   Arena arena_;
   Dram dram_;
   BlockTable blocks_;
+  FrozenFrames frozen_{blocks_, dram_, geometry_.frame};
   std::vector<Link> links_;
   std::size_t first_open_link_ = 0;
   Bytes inherited_;

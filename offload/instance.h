@@ -33,4 +33,15 @@ auto or_stop(Call call) noexcept {
 // Valid until this thread's next call.
 const char* keep_text(const std::optional<std::string>& text);
 
+// Null if `call` succeeds, and else its message, kept in that way.
+template <typename Call>
+const char* message_from(Call call) noexcept {
+  try {
+    call();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return keep_text(error.what());
+  }
+}
+
 }  // namespace tierline

@@ -35,6 +35,7 @@ class PartTable {
     Duration last_use{};
     std::uint64_t touched = 0;  // Orders uses, where the clock may not.
     std::uint32_t holds = 0;    // Running operators that name it.
+    std::uint32_t readers = 0;  // Saves that are reading its frames.
     bool faulted = false;       // Its last use was a fault.
     bool early = false;         // It has been prefetched, and not used yet.
     bool pinned = false;        // One of its locks is for life.

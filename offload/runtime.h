@@ -21,6 +21,7 @@
 #include "tierline/allocator/small_heap.h"
 #include "tierline/offload/allowance.h"
 #include "tierline/offload/api.h"
+#include "tierline/offload/checkpoint/snapshot.h"
 #include "tierline/offload/device/host.h"
 #include "tierline/offload/forks.h"
 #include "tierline/offload/host_memory.h"
@@ -79,12 +80,25 @@ class Runtime final : public Host {
   Duration pause() override;
   std::shared_ptr<Extent> reserve_copy(Bytes size, bool after_refusal) override;
 
+  // For checkpoints. The present bytes of a range, kept without a copy for as long as that is
+  // possible. Null if they are in no block, or something that the MMU cannot stop may write them.
+  std::unique_ptr<Snapshot> freeze(const void* address, Bytes size, Snapshot::Hurry hurry);
+  // Gives a whole block the first bytes of a file from `offset` on, as its clean copy and without
+  // reading them. `wrap` is given each part's extent and its place in the block. False if the range
+  // is not such a block, or no descriptor is to spare.
+  using Wrap = std::function<std::shared_ptr<Extent>(std::shared_ptr<Extent>, Bytes)>;
+  bool adopt(void* address, Bytes size, int descriptor, Bytes offset, const Wrap& wrap);
+  // Reads in the part at this address, unless something would have to be evicted for it.
+  void fetch_if_room(const void* address);
+  [[nodiscard]] Bytes part_size() const { return memory_.geometry().part; }
+
   // The three pthread_atfork handlers.
   void before_fork();
   void after_fork_in_parent();
   void after_fork_in_child();
 
  private:
+  class Frozen;
   using Lock = std::unique_lock<std::mutex>;
   // What a forked child must replace, since the threads that use it do not exist there.
   struct Threads {
@@ -98,9 +112,11 @@ class Runtime final : public Host {
   void settle();
   void wait(Lock& lock, const std::function<bool()>& done);
   void acquire(Lock& lock, const void* address, std::size_t size, bool write);
-  void await(Lock& lock, const void* address, std::size_t size, bool write);
+  // For locked parts. Of those that are to be written, `whole` opens every frame.
+  void await(Lock& lock, const void* address, std::size_t size, bool write, bool whole);
 
   Block* create(Bytes size, Origin origin, bool zeroed, ScopeId* scope = nullptr, Phase phase = {});
+  void destroy(Block& block);
   void* allocate_small(Bytes size);
   void weigh_allocation(Bytes size);
   void count(const Block& block, std::int64_t sign);

@@ -56,7 +56,7 @@ bool Runtime::fault(const void* address, bool write) {
       memory_.blocks().overlapping(address, memory_.geometry().part.size() * kReadAhead + 1);
   if (rest.empty()) return false;
   const PartId part = rest.front().part;
-  if (is_writable(scheduler_.state(part))) {
+  if (is_writable(scheduler_.state(part)) && !memory_.blocks()[part].guarded) {
     BlockTable::Part& held = memory_.blocks()[part];
     // Another thread has just served the fault, or the job has protected this memory itself. Only
     // in the second case does the same access fail twice.
@@ -76,7 +76,7 @@ bool Runtime::fault(const void* address, bool write) {
   }
   scheduler_.lock(part);
   scheduler_.faulted(part, std::span(ahead).first(count));
-  await(lock, address, 1, write);
+  await(lock, address, 1, write, false);
   for (const Item& item : memory_.blocks().overlapping(address, 1)) scheduler_.unlock(item.part);
   return true;
 }
@@ -137,20 +137,27 @@ void Runtime::lift_protection(const void* address, std::size_t size) {
 
 void Runtime::acquire(Lock& lock, const void* address, std::size_t size, bool write) {
   for (const Item& item : memory_.blocks().overlapping(address, size)) scheduler_.lock(item.part);
-  await(lock, address, size, write);
+  await(lock, address, size, write, true);
 }
 
 // The parts are looked up afresh after each wait, in case another thread has freed them.
-void Runtime::await(Lock& lock, const void* address, std::size_t size, bool write) {
+void Runtime::await(Lock& lock, const void* address, std::size_t size, bool write, bool whole) {
+  const auto ready = [&](const Item& item) {
+    if (!scheduler_.is_locked(item.part)) return true;
+    if (!is_readable(scheduler_.state(item.part))) return false;
+    return !write || memory_.frozen().thaw(item.part, whole ? nullptr : address,
+                                           [this] { return scheduler_.room(); });
+  };
   settle();
-  wait(lock, [&] {
-    return std::ranges::all_of(
-        memory_.blocks().overlapping(address, size), [this](const Item& item) {
-          return is_readable(scheduler_.state(item.part)) || !scheduler_.is_locked(item.part);
-        });
-  });
+  wait(lock,
+       [&] { return std::ranges::all_of(memory_.blocks().overlapping(address, size), ready); });
   for (const Item& item : memory_.blocks().overlapping(address, size)) {
-    if (write && scheduler_.is_locked(item.part)) scheduler_.modify(item.part);
+    if (!write || !scheduler_.is_locked(item.part)) continue;
+    if (!is_writable(scheduler_.state(item.part))) {
+      scheduler_.modify(item.part);
+    } else if (memory_.blocks()[item.part].guarded) {
+      memory_.unprotect(item.part);
+    }
   }
 }
 

@@ -36,9 +36,9 @@ void* Runtime::allocate_tensor(Bytes size, ScopeId* scope, Phase phase) {
 }
 
 void* Runtime::map_file(int descriptor, Bytes offset, Bytes size) {
+  const Lock lock = enter();
   const std::unique_ptr<MappedFile> file = MappedFile::open(descriptor, offset + size);
   if (!file) return nullptr;
-  const Lock lock = enter();
   const Block* block = create(size, Origin::kFile, true);
   if (block == nullptr) return nullptr;
   for (const Item& item : block->parts) {
@@ -55,13 +55,18 @@ void Runtime::free(void* pointer) {
   if (block->origin == Origin::kSlab && !small_heap_.free(block->slab, pointer)) return;
 
   const Lock lock = enter();
-  count(*block, -1);
+  block->doomed = true;
+  if (block->snapshots == 0) destroy(*block);
+}
+
+void Runtime::destroy(Block& block) {
+  count(block, -1);
   // The block itself may be gone before the event has been observed to its end.
-  items_ = block->parts;
-  memory_.retire(*block, std::ranges::all_of(items_, [this](const Item& item) {
-    const PartState state = scheduler_.state(item.part);
-    return is_readable(state) && !is_in_flight(state);
-  }));
+  items_ = block.parts;
+  memory_.retire(block, std::ranges::all_of(items_, [this](const Item& item) {
+                   const PartState state = scheduler_.state(item.part);
+                   return is_readable(state) && !is_in_flight(state);
+                 }));
   observe({.kind = Event::Kind::kFree, .items = items_});
   settle();
 }

@@ -114,6 +114,16 @@ void Scheduler::pin(PartId id) {
   if (std::exchange(parts_[id].pinned, true)) unlock(id);
 }
 
+void Scheduler::restart(PartId id, TierId tier) {
+  Part part = parts_[id];
+  if (is_readable(part.state)) mover_.evict(id);
+  parts_.remove(id);
+  part.state = PartState::kStored;
+  part.tier = tier;
+  parts_.add(id, part);
+  advised_.outdated = true;
+}
+
 void Scheduler::modify(PartId id) {
   if (is_writable(parts_[id].state)) return;
   ++activity_.write_faults;
@@ -156,7 +166,7 @@ void Scheduler::forget_threads() {
   advice_ = {};
   advised_.outdated = true;
   parts_.for_each([this](PartId id, Part& part) {
-    part.holds = 0;
+    part.holds = part.readers = 0;
     parts_.set_locks(id, part.pinned ? 1 : 0);
   });
 }

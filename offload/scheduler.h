@@ -47,6 +47,10 @@ class Scheduler {
   void unlock(PartId id);
   // Makes one of the part's locks last until it is freed.
   void pin(PartId id);
+  // Keeps a readable part from eviction for a moment. That does not count as a use.
+  void add_readers(PartId id, int change) { parts_[id].readers += change; }
+  // A part that is at rest and unlocked gives up its bytes, and starts anew as stored in `tier`.
+  void restart(PartId id, TierId tier);
   // For a readable part that is about to be written.
   void modify(PartId id);
   // Notes a fault, and the parts that a scan would reach next.
@@ -72,6 +76,7 @@ class Scheduler {
   // Starts whatever can be started. Call after any of the above, and when the capacity changes.
   void pump();
 
+  [[nodiscard]] Bytes room() { return mover_.capacity() - parts_.used(); }
   // What the policy expects to evict soon.
   Bytes planned();
 
@@ -113,7 +118,6 @@ class Scheduler {
   void advise();
   void start_write(PartId id);
   void evict(PartId id);
-  Bytes room() { return mover_.capacity() - parts_.used(); }
 
   Mover& mover_;
   Profiler profiler_;

@@ -133,7 +133,7 @@ void Scheduler::do_flushes() {
       ++at;
       continue;
     }
-    if (pending && part.expel && part.state == PartState::kClean) evict(*at);
+    if (pending && part.expel && part.state == PartState::kClean && part.readers == 0) evict(*at);
     part.flush = part.expel = false;
     at = flushes_.erase(at);
   }
@@ -179,7 +179,7 @@ bool Scheduler::reclaim(Bytes need, Bytes backlog, Reach reach) {
 bool Scheduler::can_go(PartId id, Reach reach) const {
   const Part& part = parts_[id];
   return takes_memory(part.state) && part.touched <= advised_.touches && part.locks == 0 &&
-         (part.holds == 0 || reach == Reach::kAll);
+         part.readers == 0 && (part.holds == 0 || reach == Reach::kAll);
 }
 
 void Scheduler::advise() {

@@ -9,7 +9,7 @@ namespace {
 
 void carry_out(Transfer& transfer) {
   if (transfer.prepare) transfer.prepare();
-  if (!transfer.into.empty()) return transfer.extent->read(transfer.into);
+  if (!transfer.into.empty()) return transfer.extent->read({}, transfer.into);
   try {
     transfer.extent->write(transfer.from);
   } catch (const TierFull&) {

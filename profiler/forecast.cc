@@ -37,19 +37,29 @@ std::optional<Position> Forecast::cursor() const {
   return cursor_;
 }
 
-std::optional<Forecast::Use> Forecast::next_use(PartId part) const {
-  if (!cursor()) return std::nullopt;
+Position Forecast::next_entry(PartId part) const {
+  if (!cursor()) return kNowhere;
   Position& twin = twins_[index(part)];
-  Position next = first_after_cursor(twin);
-  if (next == kNowhere) {
-    const Position own = history_.latest(part);
-    twin = history_.birth(part) > cursor_ ? counterpart(own) : own;
-    next = first_after_cursor(twin);
-    if (next == kNowhere) return std::nullopt;
-  }
+  if (const Position next = first_after_cursor(twin); next != kNowhere) return next;
+  const Position own = history_.latest(part);
+  twin = history_.birth(part) > cursor_ ? counterpart(own) : own;
+  return first_after_cursor(twin);
+}
+
+std::optional<Forecast::Use> Forecast::next_use(PartId part) const {
+  const Position next = next_entry(part);
+  if (next == kNowhere) return std::nullopt;
   const History::Entry& entry = history_.entries()[next];
   return Use{
       .time = entry.time, .is_free = entry.kind == History::Kind::kFree, .is_write = entry.written};
+}
+
+std::optional<Duration> Forecast::until_write(PartId part) const {
+  const Ring<History::Entry>& entries = history_.entries();
+  for (Position at = next_entry(part); at != kNowhere; at = history_.after(at)) {
+    if (entries[at].written) return entries[at].time - entries[cursor_].time;
+  }
+  return std::nullopt;
 }
 
 Lifetime Forecast::expected_lifetime(PartId part) const {

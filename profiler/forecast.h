@@ -36,6 +36,8 @@ class Forecast {
 
   // Takes constant time, averaged over a step.
   [[nodiscard]] std::optional<Use> next_use(PartId part) const;
+  // How long from now until the schemas say that it is written.
+  [[nodiscard]] std::optional<Duration> until_write(PartId part) const;
 
   // The class of the twin of a part that has just been allocated.
   [[nodiscard]] Lifetime expected_lifetime(PartId part) const;
@@ -66,6 +68,7 @@ class Forecast {
   // `kind` from `first` on. Returns the last entry of that event.
   template <typename Visit>
   Position pair_up(const Event& event, Position first, History::Kind kind, Visit visit) const;
+  [[nodiscard]] Position next_entry(PartId part) const;
   [[nodiscard]] Position counterpart(Position entry) const;
   [[nodiscard]] Position first_after_cursor(Position& chain) const;
 

@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -96,6 +99,27 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
+bool Descriptor::move_beyond_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised{.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
+  if (limit.rlim_cur == limit.rlim_max || setrlimit(RLIMIT_NOFILE, &raised) != 0) return false;
+  const int moved = fcntl(number_, F_DUPFD_CLOEXEC, static_cast<int>(limit.rlim_cur));
+  setrlimit(RLIMIT_NOFILE, &limit);
+  if (moved >= 0) close(std::exchange(number_, moved));
+  return moved >= 0;
+}
+
+void Descriptor::sync() const {
+  if (sabotaged(Call::kSync)) {
+    if (errno != kPretend) fail();
+    return;
+  }
+  // EINVAL: this file system has no way to sync a folder.
+  if (fsync(number_) != 0 && errno != EINVAL) fail();
+  note_synced(number_);
+}
+
 UncachedFile::UncachedFile(int number) {
   if (number < 0) fail();
   descriptor_ = Descriptor(number);
@@ -109,7 +133,29 @@ UncachedFile UncachedFile::create_unlinked(const std::filesystem::path& folder) 
 
 UncachedFile UncachedFile::reopen(int descriptor) {
   if (sabotaged(Call::kOpen)) fail();
-  return UncachedFile(open(link_to(descriptor).c_str(), O_RDONLY | O_CLOEXEC));
+  return UncachedFile(::open(link_to(descriptor).c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+UncachedFile UncachedFile::open(const std::filesystem::path& path) {
+  if (sabotaged(Call::kOpen)) fail();
+  // A pipe would otherwise block.
+  UncachedFile file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  struct stat status{};
+  if (fstat(file.descriptor_.number(), &status) != 0) fail();
+  if (!S_ISREG(status.st_mode)) throw std::system_error(ELOOP, std::generic_category());
+  return file;
+}
+
+UncachedFile UncachedFile::create(const std::filesystem::path& path, Bytes size) {
+  if (sabotaged(Call::kCreate)) fail();
+  UncachedFile file(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (size == Bytes()) return file;
+  // Writes that lengthen a file have to take turns.
+  if (sabotaged(Call::kResize) ||
+      (fallocate(file.descriptor_.number(), 0, 0, size.count()) != 0 && errno != EOPNOTSUPP)) {
+    fail();
+  }
+  return file;
 }
 
 Bytes UncachedFile::read(Bytes offset, std::span<const Range> into) const {
@@ -126,6 +172,18 @@ void UncachedFile::write(Bytes offset, Range from) const {
   if (direct_) return;
   if (fdatasync(descriptor_.number()) != 0) fail();
   uncache(offset, size);
+}
+
+bool UncachedFile::clone(Bytes offset, const UncachedFile& from, Bytes at, Bytes size) const {
+  const file_clone_range range{.src_fd = from.descriptor_.number(),
+                               .src_offset = at.size(),
+                               .src_length = size.size(),
+                               .dest_offset = offset.size()};
+  return !sabotaged(Call::kClone) && ioctl(descriptor_.number(), FICLONERANGE, &range) == 0;
+}
+
+void UncachedFile::resize(Bytes size) const {
+  if (sabotaged(Call::kResize) || ftruncate(descriptor_.number(), size.count()) != 0) fail();
 }
 
 void UncachedFile::uncache(Bytes offset, Bytes size) const {

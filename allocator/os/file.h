@@ -26,6 +26,12 @@ class Descriptor {
   [[nodiscard]] int number() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
 
+  // Takes a number above the process's soft limit, where it uses up none of the job's. False if
+  // the hard limit leaves none.
+  bool move_beyond_limit();
+  // Makes the file's bytes, or the folder's entries, durable. Throws std::system_error.
+  void sync() const;
+
  private:
   int number_ = -1;
 };
@@ -38,11 +44,21 @@ class UncachedFile {
   static UncachedFile create_unlinked(const std::filesystem::path& folder);
   // The file behind `descriptor`, for reading, without touching that descriptor's state.
   static UncachedFile reopen(int descriptor);
+  // For reading. Fails with ELOOP for a symbolic link, and for anything else but a plain file.
+  static UncachedFile open(const std::filesystem::path& path);
+  // A file that did not exist, with space set aside for `size`.
+  static UncachedFile create(const std::filesystem::path& path, Bytes size);
 
   // Fills `into` in order. Returns how much the file had, which is less only at its end.
   [[nodiscard]] Bytes read(Bytes offset, std::span<const Range> into) const;
   void write(Bytes offset, Range from) const;
+  // Has `size` bytes from `offset` on share the storage of another file's. False if the file system
+  // cannot, and they have to be written.
+  [[nodiscard]] bool clone(Bytes offset, const UncachedFile& from, Bytes at, Bytes size) const;
+  // To any size.
+  void resize(Bytes size) const;
 
+  Descriptor& descriptor() { return descriptor_; }
   [[nodiscard]] Bytes size() const;
   [[nodiscard]] std::filesystem::path path() const;
   // False on a file system without O_DIRECT, where each transfer flushes the cache after itself.

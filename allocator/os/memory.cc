@@ -6,9 +6,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <limits>
+#include <memory>
 #include <string_view>
 
 #include "tierline/allocator/os/file.h"
@@ -41,7 +43,7 @@ void map_over(Range range, int protection) {
 }  // namespace
 
 Range reserve(Bytes most) {
-  for (Bytes size = most; size >= MiB(64); size = size / 2) {
+  for (Bytes size = most; size >= std::min(most, MiB(64)); size = size / 2) {
     void* mapped = map(nullptr, (size + kHugePage).size(), PROT_NONE, kAnonymous);
     if (mapped == MAP_FAILED) continue;
     const Range whole(static_cast<std::byte*>(mapped), (size + kHugePage).size());
@@ -80,6 +82,12 @@ void populate(Range range, int node) {
   for (std::size_t at = 0; at < range.size(); at += kPage.size()) {
     *static_cast<volatile std::byte*>(&range[at]) = std::byte{0};
   }
+}
+
+void prefer_huge_pages(void* address, Bytes size) {
+  std::size_t space = size.size();
+  if (std::align(kHugePage.size(), kHugePage.size(), address, space) == nullptr) return;
+  madvise(address, space - (space % kHugePage.size()), MADV_HUGEPAGE);
 }
 
 void protect(Range range, Access access) {

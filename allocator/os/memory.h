@@ -32,6 +32,9 @@ void clear(Range range);
 // It comes from the NUMA node `node` if that is not -1 and has some.
 void populate(Range range, int node = -1);
 
+// Makes the first touch of someone else's untouched memory cheaper. It need not be aligned.
+void prefer_huge_pages(void* address, Bytes size);
+
 void protect(Range range, Access access);
 
 // Moves the pages of `from`, which is within one mapping, to `to` with their protection. `from`

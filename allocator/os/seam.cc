@@ -29,6 +29,12 @@ bool sabotaged(Call call) {
   return sabotaged(call, size);
 }
 
+void note_synced(int descriptor) {
+  if (Saboteur* saboteur = current_saboteur.load(std::memory_order_acquire)) {
+    saboteur->synced(descriptor);
+  }
+}
+
 std::string describe(int error) { return std::generic_category().message(error); }
 
 void say(std::string_view message) {

@@ -17,10 +17,17 @@ enum class Call : std::uint8_t {
   kOpen,
   kOpenDirect,
   kRead,
-  kWrite
+  kWrite,
+  kCreate,
+  kResize,
+  kClone,
+  kSync,
+  kRename,
+  kLink,
+  kRemove,
 };
 
-// An answer to kProtect and kWriteProtect: the call is not made, and yet seems to succeed.
+// An answer to kProtect, kWriteProtect and kSync: the call is not made, and yet seems to succeed.
 inline constexpr int kPretend = -1;
 
 // Asked before each call, from whichever thread makes it.
@@ -33,6 +40,8 @@ class Saboteur {
 
   // The errno that the call fails with, or 0 to let it run. May lower `size` of a transfer.
   virtual int before(Call call, std::size_t& size) = 0;
+  // What this file holds, or this folder lists, has become durable.
+  virtual void synced(int /*descriptor*/) {}
 };
 
 // Null restores the real calls. The caller keeps `saboteur` alive until then.
@@ -41,6 +50,7 @@ void set_saboteur(Saboteur* saboteur);
 // True, with errno set, if the call is to fail without being made.
 bool sabotaged(Call call, std::size_t& size);
 bool sabotaged(Call call);
+void note_synced(int descriptor);
 
 // "No space left on device".
 std::string describe(int error);

@@ -41,10 +41,10 @@ DiskSpeed measure_disk(const std::filesystem::path& folder, Bytes amount) {
   std::minstd_rand random(std::random_device{}());
   std::ranges::generate(buffer, [&] { return static_cast<std::byte>(random()); });
 
-  return {
-      .written_per_second = per_second(extents, [&](const Extent& to) { to.write(buffer); }),
-      .read_per_second = per_second(extents, [&](const Extent& from) { from.read({&buffer, 1}); }),
-      .direct = tier.direct()};
+  return {.written_per_second = per_second(extents, [&](const Extent& to) { to.write(buffer); }),
+          .read_per_second =
+              per_second(extents, [&](const Extent& from) { from.read({}, {&buffer, 1}); }),
+          .direct = tier.direct()};
 }
 
 }  // namespace tierline::cli

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint.h"
 #include "doctor.h"
 #include "process.h"
 #include "run.h"
@@ -67,9 +68,13 @@ Command::iterator skip_options(const CLI::App& app, Command::iterator word, Comm
 // brackets, "++" and the names of our own commands.
 Command take_foreign_words(const CLI::App& app, Command& words) {
   auto cut = skip_options(app, words.begin(), words.end());
-  if (cut == words.end() || (*cut != "run" && *cut != "demo")) return {};
-  cut = *cut == "demo" ? cut + 1 : skip_options(*app.get_subcommand("run"), cut + 1, words.end());
-  Command foreign(cut + (cut != words.end() && *cut == "--" ? 1 : 0), words.end());
+  const auto is_next = [&](const char* word) {
+    return cut != words.end() && *cut == word && (++cut, true);
+  };
+  const bool runs = is_next("run");
+  if (!runs && !is_next("demo") && !(is_next("checkpoint") && is_next("export"))) return {};
+  if (runs) cut = skip_options(*app.get_subcommand("run"), cut, words.end());
+  Command foreign(cut + (runs && cut != words.end() && *cut == "--" ? 1 : 0), words.end());
   words.erase(cut, words.end());
   return foreign;
 }
@@ -97,6 +102,20 @@ int dispatch(Command words) {
   add_tier_settings(doctor_app);
   const CLI::Option* json =
       doctor_app.add_flag("--json")->description("Print the findings as JSON");
+  CLI::App& checkpoint_app =
+      *app.add_subcommand("checkpoint", "Inspect, verify or export a checkpoint")
+           ->require_subcommand(1);
+  CLI::App& info_app = *checkpoint_app.add_subcommand("info", "Show what a checkpoint holds");
+  CLI::App& verify_app =
+      *checkpoint_app.add_subcommand("verify", "Check every checksum; the status is 1 on damage");
+  const CLI::App& export_app = *checkpoint_app.add_subcommand(
+      "export", "Write a Hugging Face weights folder or a torch.save file");
+  std::string folder;
+  bool as_json = false;
+  for (CLI::App* each : {&info_app, &verify_app}) {
+    each->add_option("DIR", folder, "The checkpoint's folder")->required();
+    each->add_flag("--json", as_json, "Print the result as JSON");
+  }
 
   Command foreign = take_foreign_words(app, words);
   try {
@@ -112,8 +131,11 @@ int dispatch(Command words) {
 
   if (run_app.parsed()) return run(settings_of(run_app), foreign);
   if (doctor_app.parsed()) return doctor(settings_of(doctor_app), python, json->count() > 0);
-  if (demo_app.parsed()) {
-    foreign.insert(foreign.begin(), {python, "-m", "tierline.demo"});
+  if (info_app.parsed()) return checkpoint_info(folder, as_json);
+  if (verify_app.parsed()) return checkpoint_verify(folder, as_json);
+  if (demo_app.parsed() || export_app.parsed()) {
+    foreign.insert(foreign.begin(),
+                   {python, "-m", demo_app.parsed() ? "tierline.demo" : "tierline.checkpoint"});
     return become(foreign);
   }
   if (prefix->count() > 0) {

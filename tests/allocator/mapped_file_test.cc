@@ -31,7 +31,7 @@ class MappedFileTest : public testing::Test {
   static std::string read(const Extent& extent) {
     const Pages pages(kRead);
     std::ranges::fill(pages.range, std::byte{0xff});
-    extent.read(std::array{pages.range.first(kPage.size()), pages.range.subspan(kPage.size())});
+    extent.read({}, std::array{pages.range.first(kPage.size()), pages.range.subspan(kPage.size())});
     return {reinterpret_cast<char*>(pages.range.data()), kRead.size()};
   }
 
@@ -93,17 +93,18 @@ TEST_F(MappedFileTest, DeclinesAShortFileAndABadDescriptor) {
   EXPECT_EQ(MappedFile::open(-1, Bytes(1)), nullptr);
 }
 
+// The hard limit cannot be raised again, so this runs in a child.
 TEST_F(MappedFileTest, MostDescriptorsAreLeftToTheJob) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const rlimit low{.rlim_cur = 800, .rlim_max = limit.rlim_max};
-  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &low), 0);
-  std::vector<std::unique_ptr<MappedFile>> files;
-  while (std::unique_ptr<MappedFile> file = map(100, 100)) files.push_back(std::move(file));
-  EXPECT_EQ(files.size(), 100);
-  files.pop_back();
-  EXPECT_NE(map(100, 100), nullptr);
-  setrlimit(RLIMIT_NOFILE, &limit);
+  const auto files_within = [&](rlim_t hard) {
+    const rlimit low{.rlim_cur = 800, .rlim_max = hard};
+    setrlimit(RLIMIT_NOFILE, &low);
+    std::vector<std::unique_ptr<MappedFile>> files;
+    while (std::unique_ptr<MappedFile> file = map(100, 100)) files.push_back(std::move(file));
+    files.pop_back();
+    _exit(map(100, 100) != nullptr ? static_cast<int>(files.size() + 1) : 0);
+  };
+  EXPECT_EXIT(files_within(800), testing::ExitedWithCode(100), "");
+  EXPECT_EXIT(files_within(850), testing::ExitedWithCode(150), "");
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ void store(const Extent& extent, std::uint64_t seed) {
 bool stores(const Extent& extent, std::uint64_t seed) {
   const Pages pages(kSize);
   const std::size_t cut = KiB(20).size();
-  extent.read(std::array{pages.range.first(cut), pages.range.subspan(cut)});
+  extent.read({}, std::array{pages.range.first(cut), pages.range.subspan(cut)});
   return holds(pages.range, seed);
 }
 

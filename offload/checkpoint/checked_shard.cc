@@ -1,0 +1,89 @@
+#include "tierline/offload/checkpoint/checked_shard.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "tierline/offload/checkpoint/snapshot.h"
+
+namespace tierline {
+
+class CheckedShard::CheckingExtent final : public Extent {
+ public:
+  CheckingExtent(std::shared_ptr<CheckedShard> shard, std::shared_ptr<Extent> extent, Bytes offset)
+      : shard_(std::move(shard)), extent_(std::move(extent)), offset_(offset) {}
+
+  void read(Bytes offset, std::span<const Range> into) const override {
+    try {
+      extent_->read(offset, into);
+    } catch (const Error& error) {
+      return shard_->fail(fmt::format("cannot read {}: {}", shard_->name_, error.what()));
+    }
+    const ShardEntry& entry = shard_->entry_;
+    Bytes begin = offset_ + offset;
+    for (const Range range : into) {
+      const Bytes end = begin + Bytes::of(range.size());
+      for (std::int64_t chunk = begin.round_up(kChunk) / kChunk;
+           chunk < entry.chunks() && (kChunk * chunk) + entry.chunk_size(chunk) <= end; ++chunk) {
+        shard_->check(chunk, range.subspan(((kChunk * chunk) - begin).size(),
+                                           entry.chunk_size(chunk).size()));
+      }
+      begin = end;
+    }
+  }
+
+  void write(Range from) const override { extent_->write(from); }
+
+  [[nodiscard]] bool share(Bytes offset, Bytes size, const os::UncachedFile& file,
+                           Bytes at) const override {
+    return extent_->share(offset, size, file, at);
+  }
+
+ private:
+  std::shared_ptr<CheckedShard> shard_;
+  std::shared_ptr<Extent> extent_;
+  Bytes offset_;
+};
+
+std::shared_ptr<Extent> CheckedShard::checking(std::shared_ptr<CheckedShard> shard,
+                                               std::shared_ptr<Extent> extent, Bytes offset) {
+  return std::make_shared<CheckingExtent>(std::move(shard), std::move(extent), offset);
+}
+
+void CheckedShard::check(std::int64_t chunk, Range bytes) {
+  const ChunkSums found = entry_.sum(bytes);
+  // Once trusted, the sums stay as they are. A forked child may find the mutex held.
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (!trusted_) lock.lock();
+  if (sums_[chunk].empty()) sums_[chunk] = found;
+  if (sums_[chunk] == found) return;
+  lock = {};
+  fail(name_ +
+       " has changed since it was loaded, and the job still reads from it. A checkpoint may be "
+       "removed or saved over, but its files must not be written to.");
+}
+
+bool CheckedShard::has_read(std::int64_t chunk) {
+  const std::scoped_lock lock(mutex_);
+  return !sums_[chunk].empty();
+}
+
+std::vector<ChunkSums> CheckedShard::sums() {
+  const std::scoped_lock lock(mutex_);
+  if (failure_) throw Damaged(*failure_);
+  return sums_;
+}
+
+void CheckedShard::trust() {
+  const std::scoped_lock lock(mutex_);
+  if (failure_) throw Damaged(*failure_);
+  trusted_ = true;
+}
+
+void CheckedShard::fail(const std::string& message) {
+  const std::scoped_lock lock(mutex_);
+  if (trusted_) throw Error(message);
+  failure_ = message;
+}
+
+}  // namespace tierline

@@ -1,0 +1,55 @@
+// A checkpoint on its way to a folder, and the removal of what Tierline has written. Failures throw
+// std::system_error.
+//
+// Shards and manifest are made durable in a hidden folder. One rename then makes them the
+// checkpoint: that of the hidden folder, or, if the target exists, that of the manifest, after the
+// shards have moved in under names that no other save has. Nothing is removed until that rename is
+// durable.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "tierline/allocator/os/entries.h"
+#include "tierline/offload/checkpoint/manifest.h"
+
+namespace tierline {
+
+class Draft {
+ public:
+  // `target` is absolute. Makes the folders above it, and removes the drafts of dead processes.
+  explicit Draft(const std::filesystem::path& target);
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  // Removes what has not been committed.
+  ~Draft();
+
+  [[nodiscard]] const std::filesystem::path& target() const { return target_; }
+  // Where the shards are to be written, and under what names.
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+  [[nodiscard]] std::string name(std::size_t shard) const { return shard_name(id_, shard); }
+
+  // The shards must be durable.
+  void commit(const Manifest& manifest);
+
+ private:
+  void begin();
+  void merge(const Manifest& manifest);
+  void discard() noexcept;
+
+  std::filesystem::path target_;
+  std::uint64_t id_;
+  std::filesystem::path folder_;
+  std::optional<os::UncachedFile> manifest_;
+  std::optional<os::FileLock> alive_;
+  std::size_t moved_in_ = 0;  // Shards in the target that no manifest there names yet.
+};
+
+// Removes a checkpoint's files and dead drafts, and then its folder if nothing else is in it.
+void remove_checkpoint(const std::filesystem::path& folder);
+
+// Whether a manifest or a shard is in the folder.
+bool has_checkpoint_files(const std::filesystem::path& folder);
+
+}  // namespace tierline

@@ -1,0 +1,233 @@
+#include "tierline/offload/checkpoint/reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+#include <system_error>
+#include <utility>
+
+#include "tierline/offload/checkpoint/checked_shard.h"
+#include "tierline/offload/checkpoint/crew.h"
+#include "tierline/offload/checkpoint/draft.h"
+#include "tierline/offload/checkpoint/series.h"
+#include "tierline/offload/runtime.h"
+
+namespace tierline {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Runs `action`, which reads `what`, and explains its failure.
+template <typename Action>
+auto reading(const std::string& what, Action action) {
+  try {
+    return action();
+  } catch (const std::system_error& error) {
+    const int code = error.code().value();
+    if (code == ENOENT) throw Damaged(fmt::format("{} is missing", what));
+    if (code == ELOOP) {
+      throw Damaged(
+          fmt::format("{} is a link or not a plain file; copy the checkpoint with cp -rL", what));
+    }
+    const std::string message = fmt::format("cannot read {}: {}", what, error.code().message());
+    if (code == EIO || code == EBADMSG || code == EUCLEAN) throw Damaged(message);
+    throw Error(message);
+  }
+}
+
+// The shard, and the tensor at `offset` of its file.
+std::string name_of(const fs::path& folder, const ShardEntry& shard, Bytes offset = {}) {
+  std::size_t at = 0;
+  for (offset -= shard.header_size;
+       at + 1 < shard.buffers.size() && offset >= shard.buffers[at].size; ++at) {
+    offset -= shard.buffers[at].size;
+  }
+  return fmt::format("{} (tensor \"{}\")", (folder / shard.file).string(), shard.buffers[at].name);
+}
+
+[[noreturn]] void refuse_absent(const fs::path& folder) {
+  const std::string start = fmt::format("there is no checkpoint at {}: ", folder.string());
+  if (!fs::exists(folder)) throw Error(start + "no such folder");
+  if (!fs::is_directory(folder)) {
+    throw Error(start + "it is a file, and a checkpoint is the folder that was passed to save");
+  }
+  if (const std::vector<std::int64_t> steps = steps_in(folder); !steps.empty()) {
+    throw Error(fmt::format("{}it is a series, whose last is {}", start,
+                            step_folder(folder, steps.front()).string()));
+  }
+  throw Error(fmt::format("{}it has no {}", start, kManifestName));
+}
+
+Manifest read_manifest(const fs::path& path) {
+  const os::UncachedFile file = os::UncachedFile::open(path);
+  const Bytes size = file.size();
+  if (size > kLargestManifest) {
+    throw Damaged(fmt::format("{} is damaged: it takes {}, and the limit is {}", path.string(),
+                              size.str(), kLargestManifest.str()));
+  }
+  return parse_manifest(read_text(file, size, Scratch(std::min(size, kChunk)).range()), path);
+}
+
+}  // namespace
+
+// One reading of every shard, a few chunks at a time on each thread.
+class Reader::Pass {
+ public:
+  Pass(const Reader& reader, std::span<void* const> addresses, Runtime* runtime,
+       const std::function<void(Bytes)>& progress)
+      : folder_(reader.folder_),
+        entries_(reader.manifest_.shards),
+        addresses_(addresses),
+        runtime_(runtime),
+        progress_(progress) {}
+
+  std::vector<KnownShard> run() {
+    std::int64_t chunks = 0;
+    for (const ShardEntry& entry : entries_) chunks += entry.chunks();
+    work_as_crew(
+        runtime_, chunks,
+        [this](Range scratch) {
+          while (const std::optional<Task> task = next(scratch)) carry_out(*task, scratch);
+        },
+        [this] {
+          const std::scoped_lock lock(mutex_);
+          stopped_ = true;
+        });
+    for (std::size_t at = 0; at < entries_.size(); ++at) {
+      known_[at].sums = shards_[at]->sums();
+      Bytes offset = entries_[at].header_size;
+      for (std::size_t buffer = 0; const BufferEntry& each : entries_[at].buffers) {
+        if (buffer_checksum(known_[at].sums, buffer++) != each.checksum) {
+          throw Damaged(name_of(folder_, entries_[at], offset) +
+                        " is damaged: its checksum does not match");
+        }
+        offset += each.size;
+      }
+    }
+    for (const std::shared_ptr<CheckedShard>& shard : shards_) shard->trust();
+    return std::move(known_);
+  }
+
+ private:
+  struct Task {
+    const ShardEntry* entry = nullptr;
+    std::shared_ptr<CheckedShard> shard;
+    std::shared_ptr<os::UncachedFile> file;
+    std::span<void* const> addresses;
+    bool adopted = false;
+    std::int64_t first = 0;  // Chunks.
+    std::int64_t end = 0;
+  };
+
+  std::optional<Task> next(Range scratch) {
+    const std::scoped_lock lock(mutex_);
+    if (stopped_) return std::nullopt;
+    if (last_.entry == nullptr || last_.end == last_.entry->chunks()) {
+      if (shards_.size() == entries_.size()) return std::nullopt;
+      const ShardEntry& entry = entries_[shards_.size()];
+      last_ = reading(name_of(folder_, entry), [&] { return open(entry, scratch); });
+    }
+    last_.first = last_.end;
+    last_.end = std::min(last_.first + (last_.adopted ? runtime_->part_size() / kChunk : 1),
+                         last_.entry->chunks());
+    if (progress_) progress_(read_ += last_.entry->chunk_size(last_.first));
+    return last_;
+  }
+
+  Task open(const ShardEntry& entry, Range scratch) {
+    const fs::path path = folder_ / entry.file;
+    const os::FileStamp stamp = os::stamp(path);
+    Task task{.entry = &entry,
+              .shard = std::make_shared<CheckedShard>(entry, name_of(folder_, entry)),
+              .file = std::make_shared<os::UncachedFile>(os::UncachedFile::open(path))};
+    if (checksum(read_text(*task.file, entry.header_size, scratch)) != entry.header_checksum) {
+      throw Damaged(name_of(folder_, entry) + " is damaged: its header's checksum does not match");
+    }
+    shards_.push_back(task.shard);
+    known_.push_back({.stamp = stamp});
+    if (addresses_.empty()) return task;
+    task.addresses = addresses_.first(entry.buffers.size());
+    addresses_ = addresses_.subspan(entry.buffers.size());
+    task.adopted =
+        runtime_ != nullptr && entry.buffers.size() == 1 &&
+        runtime_->adopt(task.addresses.front(), entry.size(), task.file->descriptor().number(),
+                        entry.header_size, std::bind_front(CheckedShard::checking, task.shard));
+    if (runtime_ == nullptr)
+      os::prefer_huge_pages(task.addresses.front(), entry.buffers.front().size);
+    return task;
+  }
+
+  void carry_out(const Task& task, Range scratch) {
+    if (task.adopted) runtime_->fetch_if_room(place(task, 0, task.first));
+    for (std::int64_t chunk = task.first; chunk < task.end; ++chunk) {
+      if (task.adopted && task.shard->has_read(chunk)) continue;
+      const Bytes size = task.entry->chunk_size(chunk);
+      const Range pages = scratch.first(size.round_up(kPage).size());
+      const Bytes offset = task.entry->header_size + (kChunk * chunk);
+      if (reading(task.shard->name(), [&] { return task.file->read(offset, {&pages, 1}); }) <
+          size) {
+        throw Damaged(task.shard->name() + " is cut short");
+      }
+      task.shard->check(chunk, pages.first(size.size()));
+      if (task.adopted || task.addresses.empty()) continue;
+      for (std::size_t buffer = 0;
+           const Range piece : task.entry->pieces(pages.first(size.size()))) {
+        store(piece, place(task, buffer++, chunk));
+      }
+    }
+  }
+
+  static std::byte* place(const Task& task, std::size_t buffer, std::int64_t chunk) {
+    return static_cast<std::byte*>(task.addresses[buffer]) + (kChunk * chunk).size();
+  }
+
+  // These threads take no signals, and so no faults.
+  void store(Range bytes, std::byte* to) {
+    if (bytes.empty()) return;
+    if (runtime_ != nullptr) runtime_->lock(to, bytes.size(), true);
+    std::memcpy(to, bytes.data(), bytes.size());
+    if (runtime_ != nullptr) runtime_->unlock(to, bytes.size());
+  }
+
+  const fs::path& folder_;
+  const std::vector<ShardEntry>& entries_;
+  std::span<void* const> addresses_;  // Of the shards that have not been opened.
+  Runtime* runtime_;
+  const std::function<void(Bytes)>& progress_;
+  std::mutex mutex_;
+  Task last_;
+  Bytes read_;
+  bool stopped_ = false;
+  std::vector<std::shared_ptr<CheckedShard>> shards_;
+  std::vector<KnownShard> known_;
+};
+
+Reader::Reader(const fs::path& folder) : folder_(folder) {
+  reading(folder.string(), [&] {
+    if (!fs::is_directory(folder) || !has_checkpoint_files(folder)) refuse_absent(folder);
+    lock_.emplace(folder, os::FileLock::Kind::kShared);
+  });
+  const fs::path path = folder / kManifestName;
+  manifest_ = reading(path.string(), [&] { return read_manifest(path); });
+  for (const ShardEntry& shard : manifest_.shards) {
+    const Bytes expected = shard.header_size + shard.size();
+    const Bytes size = reading(name_of(folder, shard),
+                               [&] { return os::UncachedFile::open(folder / shard.file).size(); });
+    if (size == expected) continue;
+    throw Damaged(
+        fmt::format("{} is {}: it has {} bytes and should have {}", name_of(folder, shard, size),
+                    size < expected ? "cut short" : "too long", size.count(), expected.count()));
+  }
+}
+
+void Reader::verify(const std::function<void(Bytes)>& progress) const {
+  Pass(*this, {}, nullptr, progress).run();
+}
+
+std::vector<KnownShard> Reader::load(std::span<void* const> addresses, Runtime* runtime) const {
+  return Pass(*this, addresses, runtime, {}).run();
+}
+
+}  // namespace tierline

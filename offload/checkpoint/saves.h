@@ -1,0 +1,43 @@
+// A process's saves: at most two under way, which end in order, and the failures that the user has
+// not been given. Any thread may call. Failures throw Error.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tierline/offload/checkpoint/known_shards.h"
+#include "tierline/offload/checkpoint/shard_writer.h"
+#include "tierline/offload/checkpoint_api.h"
+
+namespace tierline {
+
+class Runtime;
+
+// How a save has ended, once it has.
+struct SaveOutcome {
+  pid_t process = 0;
+  bool ended = false;
+  std::optional<std::string> failure;
+  Bytes size;
+  SaveFigures figures;
+  Duration time{};
+};
+
+// `runtime` may be null. It must outlive the save.
+std::shared_ptr<const SaveOutcome> start_save(const TierlineSaveRequest& request, Runtime* runtime);
+// Throws its failure.
+void await_save(const SaveOutcome& save);
+void acknowledge(const SaveOutcome& save);
+
+// For those that are under way now.
+void await_saves();
+// Throws the failures that have not been acknowledged, which acknowledges them.
+void raise_unseen_failures();
+
+KnownShards& known_shards();
+
+}  // namespace tierline
