@@ -5,9 +5,11 @@ set_target_properties(tierline_preload PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS tierline tierline_preload LIBRARY DESTINATION lib)
 
 install(FILES allocator/units.h allocator/units_text.h DESTINATION include/tierline/allocator)
-install(FILES offload/api.h offload/device_api.h DESTINATION include/tierline/offload)
+install(FILES offload/api.h offload/checkpoint_api.h offload/device_api.h offload/json_api.h
+        DESTINATION include/tierline/offload)
 install(FILES offload/libc/patch.h DESTINATION include/tierline/offload/libc)
 install(FILES integrations/torch/torch.h DESTINATION include/tierline)
+install(FILES integrations/torch/checkpoint/checkpoint.h DESTINATION include/tierline/checkpoint)
 # The plugin ships as source, because it must be compiled against the user's own libtorch.
 install(DIRECTORY integrations/torch DESTINATION share FILES_MATCHING PATTERN *.cc PATTERN *.h)
 

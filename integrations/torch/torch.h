@@ -2,18 +2,15 @@
 //
 //   tierline::enable({.ram = tierline::Bytes::parse("2G")});
 //
-// Any thread may call. Failures throw tierline::Error.
+// checkpoint/checkpoint.h has save and load. Any thread may call. Failures throw tierline::Error.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "checkpoint/checkpoint.h"
 #include "tierline/allocator/units.h"
-
-namespace at {
-class TensorBase;
-}
 
 namespace tierline {
 

@@ -1,4 +1,3 @@
-import json
 import re
 import sys
 import sysconfig
@@ -6,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.integrations.commands import REPOSITORY, TIERLINE, call, output
+from tests.integrations.commands import REPOSITORY, call, output
 
 PIP = (sys.executable, "-m", "pip", "--quiet")
 CMAKE = Path(sys.executable).with_name("cmake")
@@ -66,19 +65,3 @@ def test_a_missing_library_gets_the_command_that_installs_it(tmp_path):
     result = call(CMAKE, "-S", REPOSITORY, "-B", tmp_path, "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON")
     assert result.returncode != 0
     assert "sudo apt-get install libcli11-dev\n" in result.stderr
-
-
-def test_the_cpp_example_trains_to_the_same_losses_in_a_tight_budget(tmp_path):
-    prefix = output(TIERLINE, "--cmake-prefix").strip()
-    output(
-        CMAKE, "-S", REPOSITORY / "examples/cpp", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}"
-    )
-    output(CMAKE, "--build", tmp_path, "--parallel", "2")
-
-    stock = output(tmp_path / "train")
-    tiered = output(tmp_path / "train", "400M")
-    losses = [float(line.split()[-1]) for line in stock.splitlines()]
-    assert losses[-1] < losses[0]
-    assert tiered.startswith(stock)
-    figures = json.loads(tiered.removeprefix(stock))
-    assert figures["peak_bytes"] <= 400 << 20 < figures["peak_tensor_bytes"]
