@@ -14,7 +14,10 @@ function(tierline_layer name)
   add_library(tierline_${name} STATIC ${sources})
   target_include_directories(tierline_${name} PUBLIC ${root})
   # What ships must not need libfmt, but its headers alone take seconds more for each file.
-  set(fmt $<IF:$<BOOL:${TIERLINE_SANITIZE}>,fmt::fmt,fmt::fmt-header-only>)
+  set(fmt fmt::fmt-header-only)
+  if(TIERLINE_SANITIZE)
+    set(fmt fmt::fmt)
+  endif()
   target_link_libraries(tierline_${name} PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
                         PRIVATE ${fmt} Boost::headers)
   if(layer_ABOVE)
