@@ -1,5 +1,6 @@
 """Training at a fifth of the device memory that stock needs, with the host's limited too."""
 
+import functools
 import os
 import random
 
@@ -74,10 +75,15 @@ class Branch(nn.Module):
         return aside * 0.75 + beside * 0.25
 
 
+@functools.cache
+def other_stream():
+    """One for all seeds: each of the test device's is a thread, with memory of its own."""
+    return torch.Stream(DEVICE)
+
+
 @scenario(at_a_fifth=True, seeds=SEEDS)
 def second_stream():
-    stream = torch.Stream(DEVICE)
-    return train(Transformer(lambda block: Branch(block, stream)))
+    return train(Transformer(lambda block: Branch(block, other_stream())))
 
 
 @scenario(at_a_fifth=True, seeds=SEEDS)
