@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "tierline/allocator/os/seam.h"
+#include "tierline/offload/checkpoint/capture.h"
 #include "tierline/offload/device/device_tier.h"
 #include "tierline/offload/instance.h"
 
@@ -96,6 +97,15 @@ void tierline_device_release(TierlineDevice* device, std::uint32_t part) noexcep
 
 void tierline_device_modify(TierlineDevice* device, std::uint32_t part) noexcept {
   on(device, [&](DeviceTier& tier) { tier.modify(part_id(part)); });
+}
+
+TierlineFrozen* tierline_device_freeze(TierlineDevice* device, std::uint32_t part,
+                                       std::size_t offset, std::size_t size,
+                                       bool at_once) noexcept {
+  return on(device, [&](DeviceTier& tier) {
+    return new TierlineFrozen{
+        tier.freeze(part_id(part), Bytes::of(offset), Bytes::of(size), at_once)};
+  });
 }
 
 void tierline_device_begin(TierlineDevice* device, TierlineScope* scope, std::uint32_t id,

@@ -6,7 +6,7 @@
 // end of its queue.
 #pragma once
 
-#include "tierline/offload/api.h"
+#include "tierline/offload/checkpoint_api.h"
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -19,7 +19,8 @@ struct TierlineDeviceUsage {
 };
 
 // What the runtime asks of the adapter, which gets `context` back. None of these may throw. All
-// but `await` and `unregister_host` are called within a call from the adapter.
+// but `await`, `unregister_host` and `locked` are called within a call from the adapter, or
+// `locked`.
 struct TierlineLink {
   void* context;
   TierlineDeviceUsage (*usage)(void*);
@@ -34,13 +35,16 @@ struct TierlineLink {
   void (*detach)(void*, std::uint32_t part);
   // A removed part's last transfer has ended, and its number may be given out again.
   void (*dispose)(void*, std::uint32_t part);
-  // Queues the copy of some of a part, out to the host or back in. Returns a ticket above 0.
+  // Queues the copy of some of a part, out to the host or back in. `first` is false if it follows
+  // another piece of the same transfer. Returns a ticket above 0.
   std::uint64_t (*copy)(void*, std::uint32_t part, std::size_t offset, void* host, std::size_t size,
-                        bool out);
+                        bool out, bool first);
   // Whether that copy has ended, after waiting for it if `block`. Any thread may call.
   bool (*await)(void*, std::uint64_t ticket, bool block);
   void (*register_host)(void*, void* address, std::size_t size);
   void (*unregister_host)(void*, void* address);
+  // For a save's thread: makes the call while the adapter makes none of its own.
+  void (*locked)(void*, void (*call)(void*), void* argument);
 };
 
 struct TierlineDeviceFacts {
@@ -82,8 +86,13 @@ void tierline_device_remove(TierlineDevice* device, std::uint32_t part) noexcept
 bool tierline_device_acquire(TierlineDevice* device, const std::uint32_t* parts,
                              std::size_t count) noexcept;
 void tierline_device_release(TierlineDevice* device, std::uint32_t part) noexcept;
-// An acquired part may be written to.
+// An acquired part is about to be written to. This may queue a copy that the write has to follow.
 void tierline_device_modify(TierlineDevice* device, std::uint32_t part) noexcept;
+
+// Keeps the present values of some of a part for a save, which takes the result. They are copied
+// out when the save gets to them or before the part changes, or else now, if `at_once`.
+TierlineFrozen* tierline_device_freeze(TierlineDevice* device, std::uint32_t part,
+                                       std::size_t offset, std::size_t size, bool at_once) noexcept;
 
 // As tierline_begin_operator. `seconds` is the time that the device will take for the operator.
 void tierline_device_begin(TierlineDevice* device, TierlineScope* scope, std::uint32_t id,

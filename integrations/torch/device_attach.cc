@@ -48,15 +48,6 @@ void watch_scopes() {
           .scopes({at::RecordScope::BACKWARD_FUNCTION, at::RecordScope::USER_SCOPE}));
 }
 
-void start_managing() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    watch_scopes();
-    watch_operators();
-    start_managing_devices();
-  });
-}
-
 bool is_managed(std::size_t size) {
   if (size == 0 || DeviceLock::must_stand_aside()) return false;
   if (managing_devices()) return true;
@@ -114,6 +105,15 @@ void take_on(const DeviceCalls& calls) {
 }
 
 }  // namespace
+
+void start_managing() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    watch_scopes();
+    watch_operators();
+    start_managing_devices();
+  });
+}
 
 void attach_devices() {
   static std::mutex attaching;

@@ -14,6 +14,9 @@ namespace tierline::plugin {
 // those name a budget for it and there is none.
 void attach_devices();
 
+// Watches the accelerator's operators from now on, whether or not its memory is short.
+void start_managing();
+
 // For the allocator's other ways in, which a backend's own file knows.
 void* allocate_raw(std::size_t size, const std::function<void*()>& allocate);
 // False if the pointer is not that of a managed storage, and so is the allocator's business.

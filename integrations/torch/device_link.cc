@@ -107,6 +107,9 @@ bool DeviceLink::await(std::uint64_t ticket, bool block) {
 
 void DeviceLink::await_all() {
   for (const Lane& lane : lanes_) lane.stream.synchronize();
+  // A save must not ask about their events while a graph is captured.
+  const std::scoped_lock lock(mutex_);
+  for (Lane& lane : lanes_) lane.ended += std::exchange(lane.endings, {}).size();
 }
 
 double DeviceLink::speed() {

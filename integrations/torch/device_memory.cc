@@ -141,11 +141,11 @@ TierlineLink DeviceMemory::callbacks() {
           },
       .copy =
           [](void* context, std::uint32_t part, std::size_t offset, void* host, std::size_t size,
-             bool out) {
+             bool out, bool first) {
             return or_stop(context, [&](DeviceMemory& self) {
               Allocation& allocation = *self.parts_[part];
               void* memory = static_cast<std::byte*>(allocation.memory.get()) + offset;
-              return self.link().copy(allocation.ordering, memory, host, size, out, offset == 0);
+              return self.link().copy(allocation.ordering, memory, host, size, out, first);
             });
           },
       .await =
@@ -168,6 +168,16 @@ TierlineLink DeviceMemory::callbacks() {
             or_stop(context, [&](DeviceMemory& self) {
               const c10::DeviceGuard guard(self.device_);
               self.backend_.calls->unregister_host(address);
+            });
+          },
+      .locked =
+          [](void* context, void (*call)(void*), void* argument) {
+            if (device_is_lost())
+              tierline_stop("a save was still under way when the device shut down.");
+            or_stop(context, [&](DeviceMemory& self) {
+              const c10::DeviceGuard guard(self.device_);
+              const DeviceLock lock;
+              call(argument);
             });
           },
   };
@@ -301,16 +311,31 @@ void DeviceMemory::release(Allocation& allocation) {
 
 void DeviceMemory::use(Allocation& allocation, bool writes) {
   if (!allocation.part) return;
-  allocation.ordering.use(current_stream(), writes);
   if (writes) tierline_device_modify(runtime_, *allocation.part);
+  allocation.ordering.use(current_stream(), writes);
+}
+
+TierlineFrozen* DeviceMemory::freeze(Allocation& allocation, const TierlineSpan& span) {
+  // Whoever has a pinned one's address may write to it at any time, on any stream.
+  if (!allocation.part || allocation.pinned) return nullptr;
+  // Whoever holds it may have taken its address, and would write without a word.
+  const bool held = allocation.holds > 0;
+  TierlineFrozen* frozen =
+      tierline_device_freeze(runtime_, *allocation.part, span.offset, span.size, held);
+  if (!held) return frozen;
+  allocation.ordering.note(current_stream());
+  for (const c10::Stream stream : allocation.ordering.streams) {
+    allocation.ordering.departure.precede(stream);
+  }
+  return frozen;
 }
 
 void DeviceMemory::pin(const std::shared_ptr<Allocation>& allocation, const std::string& who) {
   if (allocation->pinned) return;
   hold({&allocation, 1}, who);
   allocation->pinned = true;
-  allocation->ordering.settle();
   use(*allocation, true);
+  allocation->ordering.settle();
 }
 
 void DeviceMemory::pin_all() {

@@ -87,6 +87,8 @@ class DeviceMemory {
   static bool arm(Allocation& allocation);
   // A kernel on the current stream is about to use a held allocation.
   void use(Allocation& allocation, bool writes);
+  // Null if the span has to be copied instead.
+  TierlineFrozen* freeze(Allocation& allocation, const TierlineSpan& span);
   void pin(const std::shared_ptr<Allocation>& allocation, const std::string& who);
   // For a graph, which keeps addresses: pins every storage, and leaves no copy under way.
   void pin_all();

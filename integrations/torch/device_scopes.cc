@@ -352,6 +352,15 @@ void hold_in_scope(const DeviceOperands& operands, const std::string& who) {
   for (const std::shared_ptr<Allocation>& each : allocations) each->device->use(*each, false);
 }
 
+std::shared_ptr<Allocation> manage_storage(c10::StorageImpl& storage) {
+  const DeviceLock lock;
+  enter_scope();
+  std::shared_ptr<Allocation> allocation = allocation_of(storage);
+  release(thread.scopes.back().held);
+  thread.scopes.pop_back();
+  return allocation;
+}
+
 void pin_storages(const DeviceOperands& operands, const std::string& who) {
   if (operands.empty() || DeviceLock::must_stand_aside()) return;
   const DeviceLock lock;

@@ -70,6 +70,8 @@ std::size_t scope_depth();
 void enter_scope();
 void leave_scopes(std::size_t depth);
 void hold_in_scope(const DeviceOperands& operands, const std::string& who);
+// The storage's allocation, without bringing it in. Null if it cannot be managed.
+std::shared_ptr<Allocation> manage_storage(c10::StorageImpl& storage);
 void pin_storages(const DeviceOperands& operands, const std::string& who);
 void end_training_step();
 

@@ -46,7 +46,7 @@ class Snapshot {
 
   std::optional<Identity> identity;
 
- protected:
+  // For implementations of `visit`.
   static Run read_run(const Extent& extent, Bytes offset, Bytes size, Range scratch) {
     const Bytes skew = offset % kPage;
     const Range pages = scratch.first((skew + size).round_up(kPage).size());

@@ -90,7 +90,13 @@ PartId DeviceTier::add(Bytes size, ScopeId* scope, Phase phase) {
   return id;
 }
 
+void DeviceTier::modify(PartId part) {
+  secure_snapshots(part);
+  scheduler_.modify(part);
+}
+
 void DeviceTier::remove(PartId part) {
+  secure_snapshots(part);
   while (scheduler_.is_locked(part)) scheduler_.unlock(part);
   const Item item{.part = part};
   observe({.kind = Event::Kind::kFree, .items = {&item, 1}});
@@ -201,9 +207,7 @@ void DeviceTier::evict(PartId id) {
 }
 
 TierId DeviceTier::start_write(PartId id) {
-  if (!watcher_.joinable()) {
-    watcher_ = os::start_service_thread("tierline-arena", [this] { watch_host(); });
-  }
+  start_watching_host();
   staging_.save(id, size_of(id));
   book(out_free_, id);
   return {};
@@ -331,6 +335,11 @@ void DeviceTier::tend() {
     if (part.state == PartState::kClean && !part.early) scheduler_.modify(id);
   }
   staging_.tend();
+}
+
+void DeviceTier::start_watching_host() {
+  if (watcher_.joinable()) return;
+  watcher_ = os::start_service_thread("tierline-arena", [this] { watch_host(); });
 }
 
 // The job may grow on the host while it leaves the device alone.

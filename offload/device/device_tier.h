@@ -39,7 +39,9 @@ class DeviceTier final : private Mover {
   void remove(PartId part);
   bool acquire(std::span<const std::uint32_t> parts);
   void release(PartId part) { scheduler_.unlock(part); }
-  void modify(PartId part) { scheduler_.modify(part); }
+  void modify(PartId part);
+  // The snapshot takes the lock itself.
+  std::unique_ptr<Snapshot> freeze(PartId part, Bytes offset, Bytes size, bool at_once);
   ScopeId begin(OperatorId op, Phase phase, std::span<const TierlineDeviceOperand> operands);
   void end(ScopeId scope, Duration time);
   void drain();
@@ -49,6 +51,8 @@ class DeviceTier final : private Mover {
   [[nodiscard]] DeviceFigures figures() const;
 
  private:
+  class Frozen;
+
   Duration now() override { return now_; }
   Bytes capacity() override;
   Bytes slack() override { return slack_; }
@@ -78,7 +82,10 @@ class DeviceTier final : private Mover {
   void book(Duration& link_free, PartId id);
   void finish_next();
   void tend();
+  void start_watching_host();
   void watch_host();
+  // Before a part changes or goes.
+  void secure_snapshots(PartId part);
   StagingAdvice order_copies(std::span<CopyView> copies, Bytes room, double speed);
   [[nodiscard]] Bytes size_of(PartId id) const { return scheduler_.parts()[id].size; }
   [[nodiscard]] Bytes used() const { return scheduler_.parts().used(); }
@@ -117,6 +124,7 @@ class DeviceTier final : private Mover {
   IdPool<ScopeId> scopes_{1};
   std::vector<Item> items_;
   std::vector<Bytes> attached_sizes_;
+  std::multimap<PartId, Frozen*> unsecured_;  // Snapshots that rely on their part's bytes.
   Scheduler scheduler_;
   Staging staging_;
   std::binary_semaphore stop_watching_{0};

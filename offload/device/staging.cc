@@ -1,4 +1,5 @@
-// The copies, and the room for them in the arena. The disks' side is in staging_disk.cc.
+// The copies, and the room for them in the arena. The disks' side is in staging_disk.cc, and that
+// of saves in staging_claims.cc.
 #include "tierline/offload/device/staging.h"
 
 #include <algorithm>
@@ -23,16 +24,21 @@ Staging::Staging(Host& host, const TierlineLink& link, int node, std::mutex& mut
 
 void Staging::save(PartId part, Bytes size) {
   if (index(part) >= copies_.size()) copies_.resize(index(part) + 1);
-  for (Bytes offset; offset < size; offset += arena_.largest()) {
-    Piece made{.offset = offset, .size = std::min(arena_.largest(), size - offset)};
-    made.pinned = obtain(made.pages());
-    made.saved = link_.copy(link_.context, index(part), offset.size(), made.pinned.data(),
-                            made.size.size(), true);
-    pinned_.written += made.size;
+  copy_out(part, {}, size, [&](PartId id) { copies_[index(part)].pieces.push_back(id); });
+}
+
+void Staging::copy_out(PartId part, Bytes offset, Bytes size,
+                       const std::function<void(PartId)>& made) {
+  for (Bytes done; done < size; done += arena_.largest()) {
+    Piece next{.offset = offset + done, .size = std::min(arena_.largest(), size - done)};
+    next.pinned = obtain(next.pages());
+    next.saved = link_.copy(link_.context, index(part), next.offset.size(), next.pinned.data(),
+                            next.size.size(), true, done == Bytes());
+    pinned_.written += next.size;
     const PartId id = piece_ids_.take();
     if (index(id) >= pieces_.size()) pieces_.resize(index(id) + 1);
-    piece(id) = std::move(made);
-    copies_[index(part)].pieces.push_back(id);
+    piece(id) = std::move(next);
+    made(id);
   }
 }
 
@@ -51,7 +57,7 @@ void Staging::load(PartId part) {
       if (next.work == Work::kReading) progress_.wait(mutex_);
     }
     next.loaded = link_.copy(link_.context, index(part), next.offset.size(), next.pinned.data(),
-                             next.size.size(), false);
+                             next.size.size(), false, at == ids.begin());
     pinned_.read += next.size;
     if (next.extent && next.at_rest() && arena_.full()) retire(next);
   }
@@ -61,10 +67,15 @@ void Staging::load(PartId part) {
 void Staging::drop(PartId part) {
   if (index(part) >= copies_.size()) return;
   for (const PartId id : std::exchange(copies_[index(part)], {}).pieces) {
-    piece(id).dropped = true;
-    const bool queued = std::erase(reads_.waiting, id) + std::erase(writes_.waiting, id) > 0;
-    if (queued || piece(id).work == Work::kNone) discard(id);
+    if (piece(id).owners > 1) orphans_.push_back(id);
+    disown(id);
   }
+}
+
+void Staging::disown(PartId id) {
+  if (--piece(id).owners > 0) return;
+  const bool queued = std::erase(reads_.waiting, id) + std::erase(writes_.waiting, id) > 0;
+  if (queued || piece(id).work == Work::kNone) discard(id);
 }
 
 void Staging::discard(PartId id) {
@@ -97,7 +108,8 @@ void Staging::tend() {
 }
 
 void Staging::drain() {
-  while (reads_.under_way + writes_.under_way > 0 || !retiring_.empty()) await_progress();
+  while (reads_.under_way + writes_.under_way + readers_ > 0 || !retiring_.empty())
+    await_progress();
 }
 
 std::vector<PartId> Staging::spent() const {
@@ -147,29 +159,36 @@ std::optional<Range> Staging::obtain_at_once(Bytes size, std::size_t end,
     pinned_.peak = std::max(pinned_.peak, pinned_.held);
     return room;
   };
-  if (const std::optional<Range> room = take()) return room;
+  std::optional<Range> room = take();
+  if (room) return room;
+  find_victim(end, spared, [&](PartId id) {
+    if (!piece(id).at_rest() || !piece(id).extent) return false;
+    retire(piece(id));
+    room = take();
+    return room.has_value();
+  });
+  return room;
+}
+
+void Staging::find_victim(std::size_t end, std::optional<PartId> spared,
+                          const std::function<bool(PartId)>& visit) {
+  if (std::ranges::any_of(orphans_ | std::views::reverse, visit)) return;
   for (const PartId part : advice_.order | std::views::drop(end) | std::views::reverse) {
     if (part == spared) continue;
-    for (const PartId id : copies_[index(part)].pieces | std::views::reverse) {
-      if (!piece(id).at_rest() || !piece(id).extent) continue;
-      retire(piece(id));
-      if (const std::optional<Range> room = take()) return room;
-    }
+    if (std::ranges::any_of(copies_[index(part)].pieces | std::views::reverse, visit)) return;
   }
-  return std::nullopt;
 }
 
 void Staging::write_behind(Bytes wanted, std::size_t end) {
   wanted -= arena_.size() - arena_.used();
   for (const Retiring& each : retiring_) wanted -= Bytes::of(each.range.size());
-  for (const PartId part : advice_.order | std::views::drop(end) | std::views::reverse) {
-    for (const PartId id : copies_[index(part)].pieces | std::views::reverse) {
-      if (wanted <= Bytes()) return;
-      if (piece(id).pinned.empty()) continue;
-      if (!piece(id).extent) write(id);
-      wanted -= piece(id).pages();
-    }
-  }
+  find_victim(end, {}, [&](PartId id) {
+    if (wanted <= Bytes()) return true;
+    if (piece(id).pinned.empty()) return false;
+    if (!piece(id).extent) write(id);
+    wanted -= piece(id).pages();
+    return false;
+  });
 }
 
 void Staging::vacate(Range chunk) {
@@ -218,7 +237,7 @@ void Staging::await_progress() {
     for (const Ticket ticket : tickets) await(ticket, true);
     mutex_.lock();
     reap();
-  } else if (reads_.under_way + writes_.under_way > 0) {
+  } else if (reads_.under_way + writes_.under_way + readers_ > 0) {
     progress_.wait(mutex_);
   }
 }

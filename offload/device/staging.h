@@ -12,6 +12,7 @@
 #include <mutex>
 #include <vector>
 
+#include "tierline/offload/checkpoint/snapshot.h"
 #include "tierline/offload/device/pinned_arena.h"
 #include "tierline/offload/id_pool.h"
 #include "tierline/offload/link_meter.h"
@@ -32,6 +33,16 @@ class Staging {
   void save(PartId part, Bytes size);
   void load(PartId part);
   void drop(PartId part);
+
+  // For a save: pieces that have some of the part's present bytes, until they are unclaimed. They
+  // are those of its copy, or else are copied from the device now.
+  std::vector<PartId> claim(PartId part, Bytes offset, Bytes size);
+  void unclaim(PartId piece_id);
+  // Whether that could be done without sending anything to disk.
+  [[nodiscard]] bool can_claim(PartId part, Bytes size) const;
+  // As Snapshot::visit, with an offset in the part. It takes the mutex itself.
+  void visit(std::span<const PartId> claimed, Bytes offset, Bytes most, Range scratch,
+             const Snapshot::Use& use);
 
   // Gives back what the host recalls.
   void give_way();
@@ -54,12 +65,15 @@ class Staging {
     Range pinned;
     std::shared_ptr<Extent> extent;
     Work work = Work::kNone;  // Queued or under way. While writing, the extent is not a copy yet.
-    bool dropped = false;
+    int owners = 1;           // The copy, and claims.
+    int readers = 0;          // Of `pinned`.
     Ticket saved = 0;
     Ticket loaded = 0;
 
     [[nodiscard]] Bytes pages() const { return size.round_up(kPage); }
-    [[nodiscard]] bool at_rest() const { return !pinned.empty() && work == Work::kNone; }
+    [[nodiscard]] bool at_rest() const {
+      return !pinned.empty() && work == Work::kNone && readers == 0;
+    }
   };
   struct Copy {
     std::vector<PartId> pieces;
@@ -72,9 +86,18 @@ class Staging {
   };
 
   Piece& piece(PartId id) { return pieces_[index(id)]; }
+  [[nodiscard]] bool has_copy(PartId part) const {
+    return index(part) < copies_.size() && !copies_[index(part)].pieces.empty();
+  }
+  void copy_out(PartId part, Bytes offset, Bytes size, const std::function<void(PartId)>& made);
+  void disown(PartId id);
+  // Calls `visit` until it returns true, with the pieces that only saves have, and then with those
+  // from the last copy in the order down to `end`.
+  void find_victim(std::size_t end, std::optional<PartId> spared,
+                   const std::function<bool(PartId)>& visit);
   void advise();
   Range obtain(Bytes size);
-  // Frees what is on disk too, from the last copy in the order down to `end`.
+  // Frees, in that order, what is on disk too.
   std::optional<Range> obtain_at_once(Bytes size, std::size_t end,
                                       std::optional<PartId> spared = {});
   // Writes, in the same order, until this much can be freed so.
@@ -99,6 +122,8 @@ class Staging {
   std::deque<Piece> pieces_;
   IdPool<PartId> piece_ids_;
   std::vector<Copy> copies_;
+  std::vector<PartId> orphans_;  // Claimed pieces that are in no copy.
+  int readers_ = 0;
   std::deque<Retiring> retiring_;
   StagingAdvice advice_;
   struct Queue {

@@ -60,7 +60,7 @@ void Staging::finish(Transfer& transfer) {
     if (!transfer.refused) disk_.written += moved.pages();
   }
   moved.work = Work::kNone;
-  if (moved.dropped) {
+  if (moved.owners == 0) {
     discard(transfer.part);
   } else if (transfer.refused) {
     write(transfer.part, true);

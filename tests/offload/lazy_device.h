@@ -91,6 +91,11 @@ class LazyDevice {
     tier_.end(scope, time);
   }
 
+  std::unique_ptr<Snapshot> freeze(PartId id, Bytes offset, Bytes size) {
+    const auto locked = tier_.lock();
+    return tier_.freeze(id, offset, size, false);
+  }
+
   // Runs the whole queue. Returns how many operators have found the wrong bytes.
   int wrong() {
     const std::scoped_lock lock(mutex_);
@@ -132,8 +137,8 @@ class LazyDevice {
         .detach = [](void* it, std::uint32_t part) { self(it).vacate(tensor(it, part)); },
         .dispose = [](void* it, std::uint32_t part) { self(it).vacate(tensor(it, part)); },
         .copy =
-            [](void* it, std::uint32_t part, std::size_t at, void* host, std::size_t size,
-               bool out) {
+            [](void* it, std::uint32_t part, std::size_t at, void* host, std::size_t size, bool out,
+               bool) {
               return self(it).queue([=, bytes = tensor(it, part).bytes] {
                 std::memcpy(out ? host : &(*bytes)[at], out ? &(*bytes)[at] : host, size);
               });
@@ -146,6 +151,7 @@ class LazyDevice {
             },
         .register_host = [](void* it, void*, std::size_t) { self(it).registered_ += kChunk; },
         .unregister_host = [](void* it, void*) { self(it).registered_ -= kChunk; },
+        .locked = [](void*, void (*call)(void*), void* argument) { call(argument); },
     };
   }
 
