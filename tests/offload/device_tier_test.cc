@@ -145,5 +145,57 @@ TEST_P(DeviceWalk, KeepsEveryByteThroughAllThreeTiers) {
   EXPECT_EQ(figures.device.held + figures.pinned.held + figures.disk.held, Bytes());
 }
 
+// Whether a snapshot of a whole tensor has the pattern of `seed`.
+bool has_pattern(Snapshot& snapshot, Bytes size, std::uint64_t seed) {
+  const Pages scratch(kScratch);
+  const Pages joined(size);
+  for (Bytes at; at < size;) {
+    snapshot.visit(at, std::min(size - at, kChunk), scratch.range, [&](const Snapshot::Run& run) {
+      std::ranges::copy(run.bytes, &joined.range[at.size()]);
+      at += Bytes::of(run.bytes.size());
+    });
+  }
+  return holds(joined.range, seed);
+}
+
+TEST_F(DeviceTierTest, CopiesAFrozenTensorOnlyWhenItIsWrittenOrItsTurnComes) {
+  const std::vector<PartId> ids = make(2);
+  const std::array snapshots{device.freeze(ids[0], {}, kTensor),
+                             device.freeze(ids[1], {}, kTensor)};
+  read(ids);
+  EXPECT_EQ(device.figures().pinned.written, Bytes());
+  device.use(ids[1], 1, 7);
+  EXPECT_EQ(device.figures().pinned.written, kTensor);
+  EXPECT_TRUE(has_pattern(*snapshots[0], kTensor, 0));
+  EXPECT_TRUE(has_pattern(*snapshots[1], kTensor, 1));
+  EXPECT_EQ(device.figures().pinned.written, kTensor * 2);
+}
+
+TEST_P(DeviceWalk, SnapshotsLargerThanTheArenaKeepTheirMomentAndLeaveNothing) {
+  constexpr int kCount = 60;
+  host.most = MiB(2);
+  std::mt19937 random(GetParam());
+  std::vector<PartId> ids = make(kCount);
+  std::vector<std::unique_ptr<Snapshot>> snapshots;
+  for (const PartId id : ids) snapshots.push_back(device.freeze(id, {}, kTensor));
+  std::thread saver([&] {
+    for (int at = 0; at < kCount; ++at) {
+      if (at + 1 < kCount) snapshots[at + 1]->prepare();
+      EXPECT_TRUE(has_pattern(*std::exchange(snapshots[at], nullptr), kTensor, at)) << at;
+    }
+  });
+  for (int at = kCount - 1; at >= 0; --at) {
+    if (random() % 4 != 0) device.use(ids[at], at, at + kCount);
+    device.free(ids[at]);
+  }
+  saver.join();
+  EXPECT_EQ(device.wrong(), 0);
+  const auto locked = device.tier().lock();
+  device.tier().drain();
+  const DeviceFigures figures = device.tier().figures();
+  EXPECT_GT(figures.disk.written, Bytes());
+  EXPECT_EQ(figures.pinned.held + figures.disk.held, Bytes());
+}
+
 }  // namespace
 }  // namespace tierline
