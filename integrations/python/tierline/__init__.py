@@ -8,13 +8,20 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from os import PathLike, fsencode
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tierline import _runtime
 from tierline._extent import extent_of
 from tierline._runtime import TierlineError
+from tierline.checkpoint.arguments import AnyPath, absolute_path
+from tierline.checkpoint.series import Checkpoints
 
-__all__ = ["TierlineError", "enable", "pin", "stats"]
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    import torch
+
+__all__ = ["Checkpoints", "TierlineError", "enable", "load", "pin", "save", "stats"]
 
 
 def enable(**options: object) -> None:
@@ -29,10 +36,10 @@ def enable(**options: object) -> None:
     """
     from tierline import plugin  # Imported late, so that the command line starts quickly.
 
-    torch = plugin.supported_torch()
+    target = plugin.supported_torch()
     _runtime.start([(name, text) for name, value in options.items() for text in _texts(value)])
     _runtime.check_budget()  # A hopeless budget should not have to wait for the compiler.
-    loaded = _runtime.attach(plugin.ensure_built(torch))
+    loaded = _runtime.attach(plugin.ensure_built(target))
     if loaded.tierline_torch_has_device():
         from tierline import _devices
 
@@ -66,6 +73,38 @@ def pin(tensor: object) -> None:
         from tierline import _devices
 
         _devices.pin(tensor)
+
+
+def save(state: object, path: AnyPath) -> Future[dict[str, Any]]:
+    """Saves the values that `state` has now as the folder `path`, while the job goes on.
+
+    The state nests dicts, lists, tuples and sets of tensors, NumPy arrays, numbers, strings, bytes
+    and None. A checkpoint that is at `path` stays until the new one is whole. Without `enable`,
+    the call copies the tensors.
+
+    The Future is done when the checkpoint is durable, and its result counts the bytes and seconds.
+    A failure that nobody takes from it is raised by the next save or load, or else fails the exit.
+
+    Raises:
+        TierlineError: if the path or a value is refused, or an earlier save failed unnoticed.
+    """
+    from tierline.checkpoint import saving
+
+    return saving.save(state, absolute_path(path, "tierline.save(state, path)"))
+
+
+def load(path: AnyPath, map_location: str | torch.device | None = None) -> Any:
+    """The state that was saved as the folder `path`, with every checksum verified.
+
+    Tensors go to the device `map_location`, or else to those that they were saved from. Saves that
+    are under way finish first. Nothing in a checkpoint is ever run as code.
+
+    Raises:
+        TierlineError: if the checkpoint is absent or damaged, or a device is not available.
+    """
+    from tierline.checkpoint import loading
+
+    return loading.load(absolute_path(path, "tierline.load(path)"), map_location)
 
 
 def _texts(value: object) -> Iterator[bytes]:

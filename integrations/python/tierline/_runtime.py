@@ -8,6 +8,8 @@ import os
 
 from tierline._layout import LIBRARIES
 
+attached_plugin: ctypes.CDLL | None = None
+
 
 class TierlineError(RuntimeError):
     """A refusal. Its message names the cause and the fix."""
@@ -45,15 +47,16 @@ def start(settings: list[tuple[str, bytes]]) -> None:
     array = (_Setting * len(settings))(
         *(_Setting(name.encode(), value) for name, value in settings)
     )
-    _check(library().tierline_start(array, len(settings)))
+    check(library().tierline_start(array, len(settings)))
 
 
 def check_budget() -> None:
-    _check(library().tierline_check_budget())
+    check(library().tierline_check_budget())
 
 
 def attach(plugin: str) -> ctypes.CDLL:
     """Loads the plugin. The libraries that it names, ours and torch's, are loaded already."""
+    global attached_plugin
     try:
         loaded = ctypes.CDLL(plugin)
     except OSError as error:
@@ -63,15 +66,16 @@ def attach(plugin: str) -> ctypes.CDLL:
         ) from None
     loaded.tierline_torch_attach.restype = ctypes.c_char_p
     loaded.tierline_torch_has_device.restype = ctypes.c_bool
-    _check(loaded.tierline_torch_attach())
+    check(loaded.tierline_torch_attach())
+    attached_plugin = loaded
     return loaded
 
 
 def pin(address: int, size: int) -> None:
     if size > 0 and library().tierline_owns(address):
-        _check(library().tierline_pin(address, size))
+        check(library().tierline_pin(address, size))
 
 
-def _check(message: bytes | None) -> None:
+def check(message: bytes | None) -> None:
     if message is not None:
         raise TierlineError(os.fsdecode(message))

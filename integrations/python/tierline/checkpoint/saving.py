@@ -1,0 +1,41 @@
+"""Starts a save."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import partial
+from typing import Any
+
+import torch
+
+from tierline import _runtime
+from tierline.checkpoint import core
+from tierline.checkpoint.callback import guarded
+from tierline.checkpoint.encoder import Encoder
+from tierline.checkpoint.future import SaveFuture
+from tierline.checkpoint.storages import as_bytes
+
+
+def save(state: object, path: bytes, step: int = -1, keep: int = 0) -> SaveFuture:
+    """The arguments after `state` are those of TierlineSaveRequest."""
+    encoder = Encoder()
+    request, handle = core.SaveRequest(path, step, keep, encoder.contents(state)), ctypes.c_void_p()
+    plugin = _runtime.attached_plugin
+    if encoder.device_storages and plugin is not None and plugin.tierline_torch_has_device():
+        request.source.freeze = ctypes.cast(plugin.tierline_torch_freeze, ctypes.c_void_p)
+    with guarded(partial(_read, encoder.device_storages)) as read:
+        request.source.read = core.Read(read)
+        message = core.library().tierline_save(request, ctypes.byref(handle))
+    _runtime.check(message)
+    return SaveFuture(handle)
+
+
+def _read(
+    storages: dict[int, torch.UntypedStorage], _: object, spans: Any, count: int, to: int
+) -> None:
+    for span in spans[:count]:
+        if span.size:
+            memory = (ctypes.c_char * span.size).from_address(to)
+            source = as_bytes(storages[span.storage]).narrow(0, span.offset, span.size)
+            torch.frombuffer(memory, dtype=torch.uint8).copy_(source)
+            to += span.size

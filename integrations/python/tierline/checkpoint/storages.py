@@ -1,0 +1,20 @@
+"""Whole storages as tensors of bytes, and the devices that they can go to."""
+
+from __future__ import annotations
+
+import torch
+
+from tierline._runtime import TierlineError
+
+
+def as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def present_device(name: str | torch.device, problem: str, fix: str) -> torch.device:
+    """The device with its index filled in, or else a refusal made of `problem` and `fix`."""
+    try:
+        return torch.empty(0, device=name).device
+    except Exception as error:  # Each backend has its own kind.
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise TierlineError(f"{problem} ({cause}); {fix}") from None
