@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "../device_freeze.h"
 #include "tierline/offload/checkpoint_api.h"
 #include "tree.h"
 
@@ -68,7 +69,7 @@ Saving start_save(const c10::IValue& state, const std::filesystem::path& path, s
       .step = step,
       .keep = keep,
       .contents = encoded.contents.c_str(),
-      .source = {.context = &callbacks, .read = read_spans, .freeze = nullptr},
+      .source = {.context = &callbacks, .read = read_spans, .freeze = tierline_torch_freeze},
   };
   TierlineSave* save = nullptr;
   const char* message = tierline_save(&request, &save);

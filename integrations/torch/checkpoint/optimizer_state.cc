@@ -120,7 +120,7 @@ c10::IValue moved_to(const c10::IValue& given, c10::Device device) {
 
 void require_count(const char* what, std::size_t given, std::size_t own) {
   if (given == own) return;
-  throw Error(c10::str("it has ", given, " ", what, " where the optimizer has ", own, "."));
+  throw Error(c10::str("its number of ", what, " is ", given, ", not ", own, "."));
 }
 
 // libtorch would report a missing option as a fault of its own.

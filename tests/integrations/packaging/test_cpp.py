@@ -182,7 +182,7 @@ def test_what_cannot_be_saved_or_restored_is_refused_with_the_reason(train, tmp_
         "shape": 'state["weight"] has the shape [4, 2], not [3, 2]',
         "missing": 'state["bias"] is missing',
         "kind": 'it has no "betas"',
-        "count": "it has 1 parameters in a group where the optimizer has 2",
+        "count": "its number of parameters in a group is 1, not 2",
     }
     for name, phrase in expected.items():
         assert phrase in messages[name]
