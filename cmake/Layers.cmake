@@ -1,3 +1,11 @@
+# For sanitizer builds, which are two of every test run. The others show a missing include.
+function(tierline_precompile target)
+  if(TIERLINE_SANITIZE)
+    target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <condition_variable> <deque>
+      <filesystem> <functional> <map> <memory> <random> <ranges> <thread> ${ARGN})
+  endif()
+endfunction()
+
 # Declares the current folder as the layer `name`: a static library `tierline_<name>` whose
 # headers are included as "tierline/<name>/...".
 #

@@ -1,6 +1,8 @@
 tierline_layer(offload ABOVE policy FOLDERS checkpoint device libc)
 target_include_directories(tierline_offload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-set_source_files_properties(checkpoint/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
+tierline_precompile(tierline_offload <fmt/format.h>)
+set_source_files_properties(checkpoint/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2
+                            SKIP_PRECOMPILE_HEADERS ON)
 
 # libtierline.so, the one runtime of a process. It exports api.h and nothing else, and carries its
 # own C++ library, so that preloading it never decides which libstdc++ the job gets.
