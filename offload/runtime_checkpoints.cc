@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tierline/allocator/mapped_file.h"
+#include "tierline/allocator/os/seam.h"
 #include "tierline/offload/runtime.h"
 
 namespace tierline {
@@ -39,8 +40,7 @@ class Runtime::Frozen final : public Snapshot {
     for (std::size_t at = 0; at < frames_.size(); ++at) {
       if (frames_[at]) let_go(at);
     }
-    if (--block_.snapshots == 0 && block_.doomed) runtime_.destroy(block_);
-    runtime_.settle();
+    settle(--block_.snapshots == 0 && block_.doomed);
   }
 
   void visit(Bytes offset, Bytes most, Range scratch, const Use& use) override {
@@ -65,7 +65,7 @@ class Runtime::Frozen final : public Snapshot {
     use_then(use, {frame.range.subspan(inside.size(), size.size())}, [&] {
       lock = runtime_.enter();
       count_reader(-1);
-      runtime_.settle();
+      settle();
     });
   }
 
@@ -77,7 +77,7 @@ class Runtime::Frozen final : public Snapshot {
       set_aside += Bytes::of(frames_[at]->copy.size());
       let_go(at);
     }
-    runtime_.settle();
+    settle();
     return set_aside;
   }
 
@@ -88,6 +88,16 @@ class Runtime::Frozen final : public Snapshot {
   }
 
  private:
+  // What fails here is the job's own memory, and not the save.
+  void settle(bool destroy = false) noexcept {
+    try {
+      if (destroy) runtime_.destroy(block_);
+      runtime_.settle();
+    } catch (const std::exception& error) {
+      os::stop(error.what());
+    }
+  }
+
   FrozenFrames& frozen() { return runtime_.memory_.frozen(); }
 
   [[nodiscard]] std::size_t frame_at(Bytes offset) const {

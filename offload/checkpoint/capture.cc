@@ -64,9 +64,8 @@ std::unique_ptr<Snapshot> capture(std::span<const TierlineSpan> spans, Runtime* 
   for (const TierlineSpan& span : spans) size += Bytes::of(span.size);
   copied += size;
   // In a block, the copy counts against the budget and can be evicted.
-  const auto free = [runtime](void* block) { runtime->free(block); };
-  const std::unique_ptr<void, decltype(free)> block(
-      runtime != nullptr ? runtime->allocate(size, false) : nullptr, free);
+  const std::unique_ptr<void, decltype(&tierline_free)> block(
+      runtime != nullptr ? tierline_allocate(size.size(), false) : nullptr, tierline_free);
   if (!block) {
     auto plain = std::make_unique<PlainCopy>(size);
     copy(spans, source, plain->data());
