@@ -42,6 +42,8 @@ def export(checkpoint: Path, out: Path, key: str | None, force: bool) -> str:
 
     weights = weights_of(state, key)
     del state  # The optimizer's share of memory is free for the rest.
+    for name, tensor in weights.items():
+        _check_fit(name, tensor.dtype)
     if is_file:
         with _staged(out.parent, out) as staging:
             _write_shard(weights, staging / out.name)
@@ -126,7 +128,6 @@ def _write_shard(weights: Weights, path: Path) -> None:
     """Tied weights are written under each name: only the model knows which name it could spare."""
     separate, seen = {}, set()
     for name, tensor in weights.items():
-        _check_fit(name, tensor.dtype)
         storage, plain = tensor.untyped_storage()._cdata, tensor.detach()
         copied = storage in seen or not plain.is_contiguous()
         separate[name] = plain.clone(memory_format=torch.contiguous_format) if copied else plain

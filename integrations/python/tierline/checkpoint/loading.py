@@ -14,7 +14,7 @@ from tierline._runtime import TierlineError
 from tierline.checkpoint import core
 from tierline.checkpoint.callback import guarded
 from tierline.checkpoint.decoder import MALFORMED, Decoder
-from tierline.checkpoint.storages import present_device
+from tierline.checkpoint.storages import present_device, untouched
 
 
 def load(path: bytes, map_location: object) -> Any:
@@ -54,7 +54,7 @@ class _Arrival:
         saved = {view["device"] for view in self._contents["views"]}
         self._devices = {name: self._target or self._saved_device(name) for name in sorted(saved)}
         for index, size in enumerate(self._contents["buffers"]):
-            self._buffers.append(torch.UntypedStorage(size, device="cpu"))  # type: ignore[no-untyped-call]
+            self._buffers.append(untouched(size))
             addresses[index] = self._buffers[-1].data_ptr()
 
     def state(self, path: bytes) -> Any:

@@ -7,6 +7,16 @@ import torch
 from tierline._runtime import TierlineError
 
 
+def untouched(size: int) -> torch.UntypedStorage:
+    """Host memory from the allocator of tensors, which UntypedStorage(size) would bypass.
+
+    It is grown from nothing because torch.empty fills its result in deterministic mode.
+    """
+    storage = torch.empty(0, device="cpu").untyped_storage()
+    storage.resize_(size)
+    return storage
+
+
 def as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
