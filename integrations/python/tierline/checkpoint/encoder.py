@@ -1,14 +1,15 @@
 """Describes a state to the core: the value tree, and a view of the memory of each tensor.
 
-Training waits for this, so the common types take the shortest way, and no tensor's bytes are read.
-Types must match exactly: a subclass would come back as something else.
+Training waits for this, so no tensor's bytes are read, and the JSON is written as text: building it
+from containers takes half as long again, and sets off the garbage collector. Types must match
+exactly, because a subclass would come back as something else.
 """
 
 from __future__ import annotations
 
-import json
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,10 @@ from tierline.checkpoint.refusals import Refusal
 from tierline.checkpoint.tree import MAX_DEPTH, MAX_TEXT, MAX_VALUES
 
 _INT64 = 1 << 63
-_SHORT_TEXT = 64
+_SHORT_TEXT = 128
 _LONGEST_LABEL = 512
 _DTYPE_NAMES = {dtype: name for name, dtype in tree.DTYPES.items()}
-_DENSE = {dtype: (name, dtype.itemsize) for name, dtype in tree.DENSE_DTYPES.items()}
 _TYPE_NAMES = {kind: name for name, kind in (tree.COLLECTIONS | tree.MAPPINGS).items()}
-_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 
 class Encoder:
@@ -35,8 +34,9 @@ class Encoder:
 
     def __init__(self) -> None:
         self.device_storages: dict[int, torch.UntypedStorage] = {}
-        self._views: list[tuple[object, ...]] = []
-        self._nodes: dict[int, object] = {}  # By the id of each object that has a view.
+        self._views: list[str] = []
+        self._nodes: dict[int, str] = {}  # By the id of each object that has a view.
+        self._layouts: dict[object, tuple[str, int, int]] = {}
         self._kept: list[object] = []
         self._values = 1
         self._text = 0
@@ -45,68 +45,68 @@ class Encoder:
         try:
             # A mode, such as that of torch.set_default_device, would see every attribute read.
             with torch._C.DisableTorchFunction():
-                root = _HANDLERS.get(type(state), Encoder._other)(self, state, "", 0)
+                root = self._member(state, "", 0, "")
         except Refusal as refusal:
             raise refusal.error() from None
-        return _to_json({"state": root, "views": self._views}).encode()
+        return f'{{"state":{root},"views":[{",".join(self._views)}]}}'.encode()
 
-    # Each handler takes a value, its name followed by a dot, and the number of containers above it.
-
-    def _list(self, items: Any, name: str, depth: int) -> object:
-        self._enter(len(items), depth)
-        nodes: list[object] = []
-        try:
-            for item in items:
-                kind = type(item)
-                if kind is not int or not -_INT64 <= item < _INT64:
-                    handler = _HANDLERS.get(kind, Encoder._other)
-                    item = handler(self, item, f"{name}{len(nodes)}.", depth + 1)
-                nodes.append(item)
-        except Refusal as refusal:
-            refusal.under(
-                " (a member)" if isinstance(items, set | frozenset) else f"[{len(nodes)}]"
-            )
-            raise
-        return nodes
-
-    def _collection(self, items: Any, name: str, depth: int) -> object:
-        return {"type": _TYPE_NAMES[type(items)], "items": self._list(items, name, depth)}
-
-    def _mapping(self, mapping: Any, name: str, depth: int) -> dict[str, object]:
-        self._enter(2 * len(mapping), depth)
-        depth += 1
-        keys: list[object] = []
-        values: list[object] = []
-        for key, value in mapping.items():
-            if type(key) is str and len(key) <= _SHORT_TEXT and key.isascii():
-                label = key
-                keys.append(key)
-            else:
-                label = _label(key, len(keys))
-                keys.append(self._member(key, f"{name}{label}.key.", depth, " (a key)"))
-            kind = type(value)
-            if kind is not int or not -_INT64 <= value < _INT64:
-                handler = _HANDLERS.get(kind, Encoder._other)
-                try:
-                    value = handler(self, value, f"{name}{label}.", depth)
-                except Refusal as refusal:
-                    refusal.under_key(key)
-                    raise
-            values.append(value)
-        return {"type": _TYPE_NAMES[type(mapping)], "keys": keys, "values": values}
-
-    def _ordered_dict(self, mapping: Any, name: str, depth: int) -> object:
-        node = self._mapping(mapping, name, depth)
-        if (metadata := getattr(mapping, "_metadata", None)) is not None:
-            node["metadata"] = self._member(metadata, f"{name}_metadata.", depth + 1, "._metadata")
-        return node
-
-    def _member(self, value: object, name: str, depth: int, step: str) -> object:
+    def _member(self, value: object, name: str, depth: int, step: str) -> str:
         try:
             return _HANDLERS.get(type(value), Encoder._other)(self, value, name, depth)
         except Refusal as refusal:
             refusal.under(step)
             raise
+
+    # Each handler takes a value, its name followed by a dot, and the number of containers above it.
+
+    def _list(self, items: Any, name: str, depth: int) -> str:
+        self._enter(len(items), depth)
+        nodes: list[str] = []
+        try:
+            for item in items:
+                if type(item) is int and -_INT64 <= item < _INT64:
+                    nodes.append(str(item))
+                else:
+                    handler = _HANDLERS.get(type(item), Encoder._other)
+                    nodes.append(handler(self, item, f"{name}{len(nodes)}.", depth + 1))
+        except Refusal as refusal:
+            refusal.under(" (a member)" if type(items) in (set, frozenset) else f"[{len(nodes)}]")
+            raise
+        return f"[{','.join(nodes)}]"
+
+    def _collection(self, items: Any, name: str, depth: int) -> str:
+        return f'{{"type":"{_TYPE_NAMES[type(items)]}","items":{self._list(items, name, depth)}}}'
+
+    def _mapping(self, mapping: Any, name: str, depth: int, more: str = "") -> str:
+        self._enter(2 * len(mapping), depth)
+        depth += 1
+        keys: list[str] = []
+        values: list[str] = []
+        for key, value in mapping.items():
+            if type(key) is str and len(key) <= _SHORT_TEXT and key.isascii():
+                label = key
+                keys.append(_quoted(key))
+            elif type(key) is int and -_INT64 <= key < _INT64:
+                label = str(key)
+                keys.append(label)
+            else:
+                label = _label(key) if isinstance(key, str) else str(len(keys))
+                keys.append(self._member(key, f"{name}{label}.key.", depth, " (a key)"))
+            handler = _HANDLERS.get(type(value), Encoder._other)
+            try:
+                values.append(handler(self, value, f"{name}{label}.", depth))
+            except Refusal as refusal:
+                refusal.under_key(key)
+                raise
+        kind = _TYPE_NAMES[type(mapping)]
+        return f'{{"type":"{kind}","keys":[{",".join(keys)}],"values":[{",".join(values)}]{more}}}'
+
+    def _ordered_dict(self, mapping: Any, name: str, depth: int) -> str:
+        if (metadata := getattr(mapping, "_metadata", None)) is None:
+            return self._mapping(mapping, name, depth)
+        self._enter(1, depth)
+        node = self._member(metadata, f"{name}_metadata.", depth + 1, "._metadata")
+        return self._mapping(mapping, name, depth, f',"metadata":{node}')
 
     def _enter(self, size: int, depth: int) -> None:
         self._values += size
@@ -121,102 +121,99 @@ class Encoder:
                 "put long lists into tensors or arrays",
             )
 
-    def _tensor(self, given: Tensor, name: str, depth: int) -> object:
-        if (known := self._nodes.get(id(given))) is not None:
+    def _tensor(self, given: Tensor, name: str, depth: int) -> str:
+        if known := self._nodes.get(id(given)):
             return known
-        tensor, dtype = given, _DENSE.get(given.dtype)
-        if dtype is None or tensor.layout is not strided or tensor.is_nested:
+        tensor = given
+        if tensor.layout is not strided or tensor.is_nested:
             raise refusals.of_tensor(tensor)
         if tensor.is_conj() or tensor.is_neg():
             tensor = tensor.detach().resolve_conj().resolve_neg()
             self._kept.append(tensor)
-        dtype_name, item_size = dtype
-        shape, strides, offset = tensor.shape, tensor.stride(), tensor.storage_offset()
+        key = tensor.dtype, tensor.shape, tensor.stride()
+        layout, item_size, reach = self._layouts.get(key) or self._new_layout(key, tensor)
+        offset = tensor.storage_offset() * item_size
         try:
             storage = tensor.untyped_storage()
             if tensor.is_cpu:
                 handle, address, device = 0, tensor.data_ptr(), "cpu"
             else:
                 # Asking for a device pointer would fetch the storage and count as a write to it.
-                handle, address, device = (
-                    storage._cdata,
-                    int(offset) * item_size,
-                    str(tensor.device),
-                )
+                handle, address, device = storage._cdata, int(offset), str(tensor.device)
                 self.device_storages[handle] = storage
         except RuntimeError:
             raise refusals.of_tensor(tensor) from None
         # Sharding libraries shrink storages under their tensors.
-        if reach := tensor.numel():
-            if not tensor.is_contiguous():
-                reach = 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-            if (offset + reach) * item_size > storage.nbytes() or not (handle or address):
-                raise refusals.of_tensor(tensor)
-        if device == "meta":
+        lost = reach and (offset + reach > storage.nbytes() or not (handle or address))
+        if lost or device == "meta":
             raise refusals.of_tensor(tensor)
-
-        node: dict[str, object] = {"type": "tensor", "view": len(self._views)}
-        if given.requires_grad:
-            node["requires_grad"] = True
+        members = ',"requires_grad":true' if given.requires_grad else ""
         if type(given) is Parameter:
-            node["parameter"] = True
-        name = name[:-1] or "tensor"
-        self._views.append((name, handle, address, dtype_name, item_size, shape, strides, device))
-        self._nodes[id(given)] = node
-        self._kept.append(given)
-        return node
+            members += ',"parameter":true'
+        view = f'{handle},{address},{layout},"{device}"'
+        return self._with_view("tensor", members, given, name, view)
 
-    def _array(self, given: np.ndarray[Any, Any], name: str, depth: int) -> object:
-        if (known := self._nodes.get(id(given))) is not None:
+    def _new_layout(self, key: Any, tensor: Tensor) -> tuple[str, int, int]:
+        """The text of a view's layout, its item size, and the bytes from its first to its last."""
+        dtype, shape, strides = key
+        name, size = _DTYPE_NAMES.get(dtype, ""), dtype.itemsize
+        if name not in tree.DENSE_DTYPES:
+            raise refusals.of_tensor(tensor)
+        last = sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))
+        reach = 0 if 0 in shape else (last + 1) * size
+        self._layouts[key] = _layout(name, size, shape, strides), size, reach
+        return self._layouts[key]
+
+    def _array(self, given: np.ndarray[Any, Any], name: str, depth: int) -> str:
+        if known := self._nodes.get(id(given)):
             return known
-        array, size = given, given.itemsize
-        node: dict[str, object] = {"type": "ndarray", "dtype": _numpy_dtype(array.dtype)}
+        array, size, members = given, given.itemsize, f',"dtype":"{_numpy_dtype(given.dtype)}"'
         if array.dtype.str not in tree.SHARED_DTYPES:
-            node["shape"] = array.shape
+            members += f',"shape":{list(array.shape)}'
             flat = np.ascontiguousarray(array).reshape(-1)
             array = flat.view(np.uint8) if flat.nbytes else np.empty(0, np.uint8)
         elif array.ctypes.data % size or any(step < 0 or step % size for step in array.strides):
             array = array.copy()
-        return self._with_view(node, given, array, name)
+        return self._with_view("ndarray", members, given, name, self._view_of(array))
 
-    def _bytes(self, given: bytes | bytearray, name: str, depth: int) -> object:
-        if (known := self._nodes.get(id(given))) is not None:
+    def _bytes(self, given: bytes | bytearray, name: str, depth: int) -> str:
+        if known := self._nodes.get(id(given)):
             return known
-        node: dict[str, object] = {"type": type(given).__name__}
-        return self._with_view(node, given, np.frombuffer(given, np.uint8), name)
+        view = self._view_of(np.frombuffer(given, np.uint8))
+        return self._with_view(type(given).__name__, "", given, name, view)
 
-    def _with_view(
-        self, node: dict[str, object], given: object, array: np.ndarray[Any, Any], name: str
-    ) -> object:
+    def _view_of(self, array: np.ndarray[Any, Any]) -> str:
+        self._kept.append(array)
         dtype, size = tree.SHARED_DTYPES[array.dtype.str], array.itemsize
-        strides = [step // size for step in array.strides]
-        name = name[:-1] or "tensor"
-        node["view"] = len(self._views)
-        self._views.append((name, 0, array.ctypes.data, dtype, size, array.shape, strides, "cpu"))
-        self._nodes[id(given)] = node
-        self._kept += given, array
+        layout = _layout(dtype, size, array.shape, [step // size for step in array.strides])
+        return f'0,{array.ctypes.data},{layout},"cpu"'
+
+    def _with_view(self, kind: str, members: str, given: object, name: str, view: str) -> str:
+        node = self._nodes[id(given)] = f'{{"type":"{kind}","view":{len(self._views)}{members}}}'
+        self._views.append(f"[{_quoted(name[:-1] or 'tensor')},{view}]")
+        self._kept.append(given)
         return node
 
-    def _str(self, value: str, name: str, depth: int) -> object:
+    def _str(self, value: str, name: str, depth: int) -> str:
         self._count_text(len(value))
         try:
             value.encode()
         except UnicodeEncodeError:
-            return {"type": "str", "hex": value.encode(errors="surrogatepass").hex()}
-        return value
+            return _node("str", hex=value.encode(errors="surrogatepass").hex())
+        return _quoted(value)
 
-    def _int(self, value: int, name: str, depth: int) -> object:
+    def _int(self, value: int, name: str, depth: int) -> str:
         if -_INT64 <= value < _INT64:
-            return value
+            return str(value)
         self._count_text(value.bit_length() // 4)
-        return {"type": "int", "value": hex(value)}
+        return _node("int", value=hex(value))
 
-    def _other(self, value: object, name: str, depth: int) -> object:
+    def _other(self, value: object, name: str, depth: int) -> str:
         if not isinstance(value, np.generic) or type(value) is not value.dtype.type:
             raise refusals.of_type(value)
         dtype, size = _numpy_dtype(value.dtype), value.dtype.itemsize
         self._count_text(2 * size)
-        return {"type": "numpy_scalar", "dtype": dtype, "hex": value.tobytes()[:size].hex()}
+        return _node("numpy_scalar", dtype=dtype, hex=value.tobytes()[:size].hex())
 
     def _count_text(self, size: int) -> None:
         """The core has the same limit, but one long string met often could fill memory first."""
@@ -227,13 +224,18 @@ class Encoder:
             )
 
 
-def _label(key: object, position: int) -> str:
-    """A key's part in the names of views."""
-    if type(key) is int and -_INT64 <= key < _INT64:
-        return str(key)
-    if isinstance(key, str):
-        return key[:_LONGEST_LABEL].encode(errors="backslashreplace").decode()
-    return str(position)
+def _node(kind: str, **texts: str) -> str:
+    members = "".join(f',"{name}":{_quoted(text)}' for name, text in texts.items())
+    return f'{{"type":"{kind}"{members}}}'
+
+
+def _layout(dtype: str, item_size: int, shape: Sequence[int], strides: Sequence[int]) -> str:
+    return f'"{dtype}",{item_size},{list(shape)},{list(strides)}'
+
+
+def _label(key: str) -> str:
+    """An unusual key's part in the names of views."""
+    return key[:_LONGEST_LABEL].encode(errors="backslashreplace").decode()
 
 
 def _numpy_dtype(dtype: np.dtype[Any]) -> str:
@@ -245,15 +247,15 @@ def _numpy_dtype(dtype: np.dtype[Any]) -> str:
     return dtype.str
 
 
-_HANDLERS: dict[type, Callable[[Encoder, Any, str, int], object]] = {
-    type(None): lambda _, value, *__: value,
-    bool: lambda _, value, *__: value,
+_HANDLERS: dict[type, Callable[[Encoder, Any, str, int], str]] = {
+    type(None): lambda *_: "null",
+    bool: lambda _, value, *__: "true" if value else "false",
     int: Encoder._int,
-    float: lambda _, value, *__: {"type": "float", "value": repr(value)},
-    complex: lambda _, z, *__: {"type": "complex", "real": repr(z.real), "imag": repr(z.imag)},
+    float: lambda _, value, *__: f'{{"type":"float","value":"{value!r}"}}',
+    complex: lambda _, value, *__: _node("complex", real=repr(value.real), imag=repr(value.imag)),
     str: Encoder._str,
     # The one subclass that is taken: it equals its text, and is in many checkpoints.
-    TorchVersion: lambda _, value, *__: str(value),
+    TorchVersion: Encoder._str,
     bytes: Encoder._bytes,
     bytearray: Encoder._bytes,
     list: Encoder._list,
@@ -263,6 +265,6 @@ _HANDLERS: dict[type, Callable[[Encoder, Any, str, int], object]] = {
     Tensor: Encoder._tensor,
     Parameter: Encoder._tensor,
     np.ndarray: Encoder._array,
-    torch.dtype: lambda _, value, *__: {"type": "dtype", "name": _DTYPE_NAMES[value]},
-    torch.device: lambda _, value, *__: {"type": "device", "name": str(value)},
+    torch.dtype: lambda _, value, *__: _node("dtype", name=_DTYPE_NAMES[value]),
+    torch.device: lambda _, value, *__: _node("device", name=str(value)),
 }

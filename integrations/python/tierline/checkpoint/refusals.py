@@ -17,21 +17,6 @@ from tierline._runtime import TierlineError
 _SHOWN_STEPS = 12
 _SHOWN_KEY = 200
 
-_FIXES: tuple[tuple[Any, str], ...] = (
-    (enum.Enum, "save its .value"),
-    (torch.Tensor, "save a plain tensor, such as its .to_local(), .full_tensor() or .dequantize()"),
-    (np.ndarray, "save numpy.asarray() of it"),
-    (torch.Generator, "save its .get_state()"),
-    (np.random.RandomState, "save its .get_state()"),
-    (np.random.Generator, "save its .bit_generator.state"),
-    (argparse.Namespace, "save vars() of it"),
-    (Mapping, "save dict() of it"),
-    (tuple, "save tuple() of it"),
-    (str | os.PathLike, "save str() of it"),
-    (int, "save int() of it"),
-    (float, "save float() of it"),
-)
-
 
 class Refusal(Exception):
     """Raised at the value. Containers add their steps as it passes, so success pays for no path."""
@@ -70,8 +55,23 @@ def _fix_for(value: object) -> str:
         return "save dataclasses.asdict() of it"
     if hasattr(type(value), "_asdict"):
         return "save its ._asdict(), or tuple() of it"
+    # Not at import, since the first mention of numpy.random would hold up the first save.
+    fixes: tuple[tuple[Any, str], ...] = (
+        (enum.Enum, "save its .value"),
+        (torch.Tensor, "save a plain tensor, such as its .to_local() or .dequantize()"),
+        (np.ndarray, "save numpy.asarray() of it"),
+        (torch.Generator, "save its .get_state()"),
+        (np.random.RandomState, "save its .get_state()"),
+        (np.random.Generator, "save its .bit_generator.state"),
+        (argparse.Namespace, "save vars() of it"),
+        (Mapping, "save dict() of it"),
+        (tuple, "save tuple() of it"),
+        (str | os.PathLike, "save str() of it"),
+        (int, "save int() of it"),
+        (float, "save float() of it"),
+    )
     general = "convert it to tensors, arrays, numbers, strings, bytes, lists or dicts"
-    return next((fix for kind, fix in _FIXES if isinstance(value, kind)), general)
+    return next((fix for kind, fix in fixes if isinstance(value, kind)), general)
 
 
 def of_tensor(tensor: torch.Tensor) -> Refusal:
