@@ -80,6 +80,7 @@ def test_the_weights_are_found(export, state, key):
         ({"model": WEIGHTS}, "modle", "has no 'modle'; pass --key with one of 'model'$"),
         ({"model": WEIGHTS, "step": 1}, "step", "'step' is not a dict of tensors"),
         ({"step": 1}, None, "no dict of tensors"),
+        ({"__metadata__": torch.ones(1)}, None, "cannot hold '__metadata__'"),
         ({"z": torch.ones(1, dtype=torch.complex128)}, None, "'z', a tensor of torch.complex128"),
     ],
 )
@@ -111,6 +112,12 @@ def test_force_replaces_neither_the_checkpoint_nor_another_kind_of_file(export, 
     ]:
         with pytest.raises(TierlineError, match=reason):
             export(WEIGHTS, out, force=True)
+
+
+def test_what_torch_save_cannot_write_is_refused(export, tmp_path):
+    with pytest.raises(TierlineError, match=r"cannot write .*out\.pt: .*uint3"):
+        export(torch.empty(1, dtype=torch.uint3), "out.pt")
+    assert names_in(tmp_path) == ["checkpoint"]
 
 
 def test_a_failed_export_leaves_the_earlier_one(export, tmp_path, monkeypatch):

@@ -37,7 +37,10 @@ def export(checkpoint: Path, out: Path, key: str | None, force: bool) -> str:
     if suffix in _TORCH_SUFFIXES:
         part = state if key is None else part_of(state, key)
         with _staged(out.parent, out) as staging, (staging / out.name).open("wb") as file:
-            torch.save(part, file)
+            try:
+                torch.save(part, file)
+            except KeyError as error:  # For the dtypes that it does not know.
+                raise TierlineError(f"torch.save refuses it: {error.args[0]}") from None
         return f"Wrote {out}."
 
     weights = weights_of(state, key)
@@ -140,6 +143,8 @@ def _write_shard(weights: Weights, path: Path) -> None:
 
 
 def _check_fit(name: str, dtype: torch.dtype) -> None:
+    if name == "__metadata__":  # The library would write a file that it cannot read.
+        raise TierlineError(f"safetensors cannot hold {name!r} as a name; export to a .pt file")
     try:
         safetensors.torch.save({name: torch.empty(1, dtype=dtype)})
     except (KeyError, UnicodeError, safetensors.SafetensorError):
