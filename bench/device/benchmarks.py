@@ -20,7 +20,11 @@ TRAINER = Path(__file__).with_name("trainer.py")
 OFFLOADING_PEERS = ("save_on_cpu", "fsdp_offload")
 PEERS = (*OFFLOADING_PEERS, "checkpointing")
 SHARES = {"half": 2, "fifth": 5}
-TIERED = ("no_limit", *SHARES, *(f"like_{peer}" for peer in PEERS))
+LIMITED = (*SHARES, *(f"like_{peer}" for peer in PEERS))
+TIERED = ("no_limit", "tierline", *LIMITED)
+# The model "saving" has these modes, which save after each step.
+SAVING_PEERS = ("async_save", "torch.save")
+SAVERS = (*SAVING_PEERS, "tierline")
 # Each later model is left this long, or its even share if that is less.
 _SECONDS_FOR_A_MODEL = 55
 
@@ -28,19 +32,31 @@ _SECONDS_FOR_A_MODEL = 55
 Run = dict[str, Any]
 
 
-def modes(size: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def modes(model: str, size: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Without Tierline and with it. The virtual clock would not charge a peer for its host work."""
-    return (("stock",), tuple(SHARES)) if size == "eighth" else (("stock", *PEERS), TIERED)
+    if model == "saving":
+        return ("stock", *SAVING_PEERS), ("tierline",)
+    if size == "eighth":
+        return ("stock",), tuple(SHARES)
+    return ("stock", *PEERS), ("no_limit", *LIMITED)
 
 
 def names(models: list[str], size: str) -> list[str]:
     targets = ("bound",) if size == "eighth" else ("overhead", "peers")
-    kinds = (*sum(modes(size), ()), *(f"target.{name}" for name in targets))
-    return [f"bench.{model}.{kind}" for model in models for kind in kinds]
+    runs = [f"bench.{model}.{mode}" for model in models for mode in sum(modes(model, size), ())]
+    judged = [model for model in models if model != "saving"]
+    return runs + [f"bench.{model}.target.{name}" for model in judged for name in targets]
 
 
-def steady_seconds(run: Run) -> float:
-    return float(statistics.median(run["step_seconds"][TARGETS["first_steady_step"] - 1 :]))
+def steady_seconds(run: Run, figure: str = "step_seconds") -> float:
+    return float(statistics.median(run[figure][TARGETS["first_steady_step"] - 1 :]))
+
+
+def _saving_words(run: Run) -> str:
+    blocked = f"blocked for {steady_seconds(run, 'blocked_seconds') * 1000:,.1f} ms"
+    if run["emulated"]:
+        return blocked
+    return f"{blocked}, then {steady_seconds(run, 'finishing_seconds'):.1f} s more to be durable"
 
 
 def judge_run(run: Run, stock: Run | None) -> tuple[str, str, dict[str, Any]]:
@@ -49,6 +65,10 @@ def judge_run(run: Run, stock: Run | None) -> tuple[str, str, dict[str, Any]]:
     figures: dict[str, Any] = {"steady_seconds": seconds}
     words = [f"{seconds * 1000:,.0f} ms a step of {run['items_per_step']:,} {run['item']}"]
     words.append(f"{run['peak_reserved'] >> 20:,} MiB reserved")
+    if run["mode"] in SAVERS:
+        words.append(_saving_words(run))
+    if run.get("emulated"):
+        words[0] = f"emulated: {words[0]}"
     faults = []
     if stock is not None:
         same = run["losses"] == stock["losses"][: len(run["losses"])]
@@ -105,14 +125,16 @@ class _Bench:
         self._runs: dict[str, dict[str, Run]] = {model: {} for model in TARGETS["models"]}
 
     def compare(self, models: list[str], deadline: float) -> None:
-        plain_modes, tiered_modes = modes(self._size)
-        stock = [self._ask(model, mode) for model in models for mode in plain_modes]
+        both = {model: modes(model, self._size) for model in models}
+        stock = [self._ask(model, mode) for model in models for mode in both[model][0]]
         self._train(stock, deadline, tiered=False)
         # Nothing has had to move yet when the runs with no limit are timed.
-        tiered = [self._ask(model, mode) for mode in tiered_modes for model in models]
+        tiered = [
+            self._ask(model, mode) for mode in TIERED for model in models if mode in both[model][1]
+        ]
         self._train([run for run in tiered if run is not None], deadline, tiered=True)
         judge = judge_bound if self._size == "eighth" else judge_targets
-        for model in models:
+        for model in [model for model in models if model != "saving"]:
             for target, met, summary in judge(self._runs[model]):
                 status = (
                     SKIPPED if met is None or self._size == "tiny" else PASSED if met else MISSED
@@ -121,7 +143,7 @@ class _Bench:
 
     def _ask(self, model: str, mode: str) -> Any:
         runs, vram = self._runs[model], None
-        if mode in TIERED[1:]:
+        if mode in LIMITED:
             basis = "stock" if mode in SHARES else mode.removeprefix("like_")
             if basis not in runs:
                 self._results.add(f"bench.{model}.{mode}", SKIPPED, f"{basis} did not finish")
@@ -131,8 +153,9 @@ class _Bench:
         fits = self._size == "full" and mode in ("stock", "no_limit")
         steps = TARGETS["steps_when_it_fits" if fits else "steps"]
         steps = TARGETS["first_steady_step"] if self._size == "tiny" else steps
-        bound_for = SHARES if self._size == "eighth" and mode == "stock" else {}
-        return {"model": model, "mode": mode, "vram": vram, "steps": steps, "bound_for": bound_for}
+        bounded = mode == "stock" and self._size == "eighth" and model != "saving"
+        run = {"model": model, "mode": mode, "vram": vram, "steps": steps}
+        return run | {"bound_for": SHARES if bounded else {}, "saves": mode in SAVERS}
 
     def _train(self, waiting: list[Run], deadline: float, *, tiered: bool) -> None:
         """One process does all the runs. If it fails, another takes up those after that one."""
@@ -149,6 +172,7 @@ class _Bench:
         while waiting and time.monotonic() < deadline:
             runner = self._lab.runner()
             command = [sys.executable, str(TRAINER), json.dumps(waiting), self._size]
+            command.append(str(runner.new_folder("checkpoints")))
             environment = dict(runner.environment)
             # CUDA's 2 MiB, cut like the models.
             environment["SIM_GRANULE"] = str(2**15 if self._size == "eighth" else 2**12)

@@ -105,3 +105,5 @@ def resnet(size: str) -> Workload:
 
 
 MODELS = {model.__name__: model for model in (llama, resnet, experts)}
+# For the comparison of checkpoints.
+MODELS["saving"] = llama

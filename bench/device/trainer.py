@@ -18,8 +18,10 @@ from torch.utils.checkpoint import checkpoint
 
 import tierline
 
+sys.path.append(str(Path(__file__).parents[1]))
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "integrations" / "device" / "jobs"))
 import rig
+from saving import Saving
 
 # Of an H100 on PCIe 5, per second: operations in bf16, bytes of its memory, and bytes each way.
 FLOPS, MEMORY_SPEED, LINK_SPEED = 400e12, 2.5e12, 50e9
@@ -71,16 +73,16 @@ def offload_with_fsdp(workload: Workload) -> None:
         fully_shard(module, mesh=mesh, offload_policy=CPUOffloadPolicy())
 
 
-def train(run: dict[str, Any], size: str) -> dict[str, Any]:
+def train(run: dict[str, Any], size: str, folder: Path) -> dict[str, Any]:
     if run["vram"]:
         tierline.enable(vram=f"{run['vram']}B")
     rig.BACKEND.reset_peak_memory_stats()
     torch.manual_seed(0)
     with rig.DEVICE:
         workload = MODELS[run["model"]](size)
-    saving: Any = contextlib.nullcontext()
+    offloading: Any = contextlib.nullcontext()
     if run["mode"] == "save_on_cpu":
-        saving = torch.autograd.graph.save_on_cpu(pin_memory=True, device_type=rig.DEVICE.type)
+        offloading = torch.autograd.graph.save_on_cpu(pin_memory=True, device_type=rig.DEVICE.type)
     elif run["mode"] == "checkpointing":
         for block in workload.blocks:
             block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
@@ -92,22 +94,26 @@ def train(run: dict[str, Any], size: str) -> dict[str, Any]:
 
     model = workload.model.train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    saves = Saving(run["mode"] if run["saves"] else None, folder / "checkpoint", clock)
     losses, step_seconds = [], []
     for step in range(1, run["steps"] + 1):
         if run["bound_for"] and step == run["steps"]:
             rig.sim.start_log()
         before, start = rig.figures(), clock()
+        saves.start(model, optimizer)
         batch = {
             name: tensor.to(rig.DEVICE, non_blocking=True)
             for name, tensor in workload.next_batch().items()
         }
-        with saving, torch.autocast(rig.DEVICE.type, torch.bfloat16):
+        with offloading, torch.autocast(rig.DEVICE.type, torch.bfloat16):
             loss = model(**batch).loss
         loss.backward()
+        saves.before_update()
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.item())
         step_seconds.append(clock() - start)
+        saves.finish()
         # A hang's log then shows how far the run came.
         print(f"{run['model']}, {run['mode']}: {step_seconds[-1]:.3f} s", file=sys.stderr)
     peak = rig.BACKEND.max_memory_allocated()
@@ -119,6 +125,8 @@ def train(run: dict[str, Any], size: str) -> dict[str, Any]:
         "items_per_step": workload.items_per_step,
         "losses": losses,
         "step_seconds": step_seconds,
+        **saves.figures,
+        "emulated": not rig.CUDA,
         "peak_allocated": peak,
         "peak_reserved": rig.BACKEND.max_memory_reserved(),
         "allocator_retries_so_far": rig.BACKEND.memory_stats()["num_alloc_retries"],
@@ -132,6 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=json.loads)
     parser.add_argument("size", choices=CUTS)
+    parser.add_argument("folder", type=Path, help="for checkpoints")
     args = parser.parse_args()
     rig.prepare()
     if not rig.CUDA:
@@ -143,7 +152,7 @@ def main() -> None:
     for run in args.runs:
         faulthandler.dump_traceback_later(rig.PATIENCE_SECONDS, exit=True)
         rig.settle()
-        print(json.dumps(train(run, args.size)), flush=True)
+        print(json.dumps(train(run, args.size, args.folder)), flush=True)
     sys.stderr.flush()
     # To unpin tens of gigabytes in good order takes seconds that other runs can use.
     os._exit(0)

@@ -59,6 +59,7 @@ def test_it_calls_tests_and_runs_every_model_in_every_mode(plugin_built, tmp_pat
         for peer in ("save_on_cpu", "fsdp_offload", "checkpointing"):
             peak = results[f"bench.{model}.{peer}"]["peak_reserved"]
             assert results[f"bench.{model}.like_{peer}"]["vram"] == peak < stock["peak_reserved"]
+    assert results["bench.saving.tierline"]["reports"][-1]["written_bytes"] > 0
 
 
 def test_it_keeps_its_time_limit_and_lists_what_it_did_not_reach(plugin_built, tmp_path):

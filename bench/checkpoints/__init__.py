@@ -1,0 +1,1 @@
+"""The benchmark of checkpoints: `python bench/checkpoints --help`."""
