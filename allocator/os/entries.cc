@@ -39,9 +39,10 @@ void link(const std::filesystem::path& from, const std::filesystem::path& to) {
   if (sabotaged(Call::kLink) || ::link(from.c_str(), to.c_str()) != 0) fail();
 }
 
-void remove(const std::filesystem::path& path) {
-  if (!sabotaged(Call::kRemove) && std::remove(path.c_str()) == 0) return;
+bool remove(const std::filesystem::path& path) {
+  if (!sabotaged(Call::kRemove) && std::remove(path.c_str()) == 0) return true;
   if (errno != ENOENT && errno != ENOTEMPTY) fail();
+  return false;
 }
 
 void sync(const std::filesystem::path& path) { open_entry(path, O_RDONLY).sync(); }

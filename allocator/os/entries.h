@@ -14,8 +14,8 @@ namespace tierline::os {
 bool make_folder(const std::filesystem::path& path);
 void rename(const std::filesystem::path& from, const std::filesystem::path& to);
 void link(const std::filesystem::path& from, const std::filesystem::path& to);
-// A file, or a folder if it is empty. One that is gone already is no failure.
-void remove(const std::filesystem::path& path);
+// A file, or a folder if it is empty. False if it is not empty, or is gone already.
+bool remove(const std::filesystem::path& path);
 // As Descriptor::sync.
 void sync(const std::filesystem::path& path);
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
+#include <cerrno>
 #include <random>
 #include <set>
 #include <system_error>
@@ -20,8 +20,7 @@ namespace fs = std::filesystem;
 using LockKind = os::FileLock::Kind;
 
 constexpr std::string_view kDraftPrefix = ".tierline-draft-";
-// An empty draft may belong to a save that has yet to lock it.
-constexpr auto kLifeOfEmptyDraft = std::chrono::hours(1);
+constexpr int kMostAttempts = 100;
 
 std::vector<fs::path> shards_in(const fs::path& folder) {
   std::vector<fs::path> shards;
@@ -31,26 +30,23 @@ std::vector<fs::path> shards_in(const fs::path& folder) {
   return shards;
 }
 
-// The manifest goes last, since its lock is what says whether a draft is dead.
-void remove_draft(const fs::path& draft) {
-  std::ranges::for_each(shards_in(draft), os::remove);
-  os::remove(draft / kManifestName);
+void remove_if_dead(const fs::path& draft) {
+  // Listed first, since a draft that has no manifest now may yet come to life.
+  const std::vector<fs::path> shards = shards_in(draft);
+  if (fs::exists(draft / kManifestName)) {
+    const os::FileLock lock(draft / kManifestName, LockKind::kExclusiveIfFree);
+    if (!lock.held()) return;
+    os::remove(draft / kManifestName);
+  }
+  std::ranges::for_each(shards, os::remove);
   os::remove(draft);
-}
-
-bool is_dead(const fs::path& draft) {
-  const bool old =
-      fs::file_time_type::clock::now() - fs::last_write_time(draft) > kLifeOfEmptyDraft;
-  if (!fs::exists(draft / kManifestName)) return old;
-  return (old || !shards_in(draft).empty()) &&
-         os::FileLock(draft / kManifestName, LockKind::kExclusiveIfFree).held();
 }
 
 void remove_dead_drafts(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (!entry.path().filename().native().starts_with(kDraftPrefix)) continue;
     try {
-      if (!entry.is_symlink() && is_dead(entry.path())) remove_draft(entry.path());
+      if (!entry.is_symlink()) remove_if_dead(entry.path());
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
       // It has just been committed, or it is another user's.
     }
@@ -72,8 +68,6 @@ fs::path resolved(const fs::path& target) {
 }  // namespace
 
 Draft::Draft(const fs::path& target) : target_(resolved(target)) {
-  std::random_device random;
-  id_ = std::uniform_int_distribution<std::uint64_t>()(random);
   const bool exists = fs::exists(target_);
   if (exists && !fs::is_directory(target_)) {
     throw Error("a file of that name exists, and a checkpoint is a folder. Choose another path.");
@@ -82,30 +76,42 @@ Draft::Draft(const fs::path& target) : target_(resolved(target)) {
   const fs::path home = exists ? target_ : target_.parent_path();
   make_durable_folders(home);
   remove_dead_drafts(home);
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    if (begin(home)) return;
+  }
+  throw Error("something keeps removing its files. Choose another path.");
+}
+
+bool Draft::begin(const fs::path& home) {
+  std::random_device random;
+  id_ = std::uniform_int_distribution<std::uint64_t>()(random);
   folder_ = home / fmt::format("{}{:016x}", kDraftPrefix, id_);
   os::make_folder(folder_);
   try {
-    begin();
-  } catch (const std::system_error&) {
+    manifest_ = os::UncachedFile::create(folder_ / kManifestName, {});
+    alive_.emplace(folder_ / kManifestName, LockKind::kExclusive);
+    if (fs::exists(folder_ / kManifestName)) return true;
     discard();
-    throw;
+  } catch (const std::system_error& error) {
+    discard();
+    if (error.code().value() != ENOENT && error.code().value() != ESTALE) throw;
   }
-}
-
-void Draft::begin() {
-  manifest_ = os::UncachedFile::create(folder_ / kManifestName, {});
-  alive_.emplace(folder_ / kManifestName, LockKind::kExclusive);
+  return false;
 }
 
 Draft::~Draft() { discard(); }
 
 void Draft::discard() noexcept {
   try {
-    for (std::size_t at = 0; at < moved_in_; ++at) os::remove(target_ / name(at));
+    if (!fs::exists(folder_)) return;
+    // On a network, a rename that reports a failure may have happened. Not so if this succeeds.
+    if (os::remove(folder_ / kManifestName)) {
+      for (std::size_t at = 0; at < moved_in_; ++at) os::remove(target_ / name(at));
+    }
     // NFS keeps a file that is open, under another name.
     manifest_.reset();
     alive_.reset();
-    if (fs::exists(folder_)) remove_draft(folder_);
+    remove_if_dead(folder_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a later save tries again.
   }
 }
@@ -141,9 +147,8 @@ void Draft::merge(const Manifest& manifest) {
     os::rename(folder_ / name(moved_in_), *own.insert(target_ / name(moved_in_)).first);
   }
   os::sync(target_);
-  // On a network, a rename that reports a failure may have happened.
-  moved_in_ = 0;
   os::rename(folder_ / kManifestName, target_ / kManifestName);
+  moved_in_ = 0;
   os::sync(target_);
   try {
     for (const fs::path& shard : shards_in(target_)) {

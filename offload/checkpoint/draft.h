@@ -5,6 +5,9 @@
 // checkpoint: that of the hidden folder, or, if the target exists, that of the manifest, after the
 // shards have moved in under names that no other save has. Nothing is removed until that rename is
 // durable.
+//
+// A draft is alive while its manifest is there and locked. Any save may remove the others, and one
+// that loses its own before it could lock it begins again.
 #pragma once
 
 #include <cstdint>
@@ -34,12 +37,12 @@ class Draft {
   void commit(const Manifest& manifest);
 
  private:
-  void begin();
+  bool begin(const std::filesystem::path& home);
   void merge(const Manifest& manifest);
   void discard() noexcept;
 
   std::filesystem::path target_;
-  std::uint64_t id_;
+  std::uint64_t id_ = 0;
   std::filesystem::path folder_;
   std::optional<os::UncachedFile> manifest_;
   std::optional<os::FileLock> alive_;
