@@ -82,43 +82,51 @@ View parse_view(const json::array& fields, ViewEntry& entry) {
 }
 
 // A view's offset in its buffer has to be a whole number of its items. So a buffer starts in step
-// with its widest view, and a view that is out of step with that gets a buffer of its own.
-void align(Buffer buffer, std::vector<Buffer>& buffers) {
-  std::ranges::sort(buffer.views);
+// with its widest view, and the views that are out of step with that are added to `left_out`.
+Buffer aligned(std::vector<const View*> views, std::vector<const View*>& left_out) {
+  const Bytes first = views.front()->address;
+  std::ranges::sort(views);
   const View* widest =
-      std::ranges::max(buffer.views, {}, [](const View* view) { return view->entry->item_size; });
-  buffer.begin =
-      widest->address - (widest->address - buffer.begin).round_up(widest->entry->item_size);
-  std::erase_if(buffer.views, [&](const View* view) {
-    if ((view->address - buffer.begin) % view->entry->item_size == Bytes()) return false;
-    buffers.push_back(
-        {.views = {view}, .begin = view->address, .end = view->address + view->reach});
-    return true;
-  });
-  buffers.push_back(std::move(buffer));
+      std::ranges::max(views, {}, [](const View* view) { return view->entry->item_size; });
+  const Bytes item = widest->entry->item_size;
+  Buffer buffer{.begin = widest->address - (widest->address - first).round_up(item)};
+  // Further back, the storage may not have begun.
+  if (buffer.begin < first - (first % power_of_two_below(item))) buffer.begin += item;
+  for (const View* view : views) {
+    const Bytes offset = view->address - buffer.begin;
+    if (offset < Bytes() || offset % view->entry->item_size != Bytes()) {
+      left_out.push_back(view);
+      continue;
+    }
+    buffer.views.push_back(view);
+    buffer.end = std::max(buffer.end, view->address + view->reach);
+  }
+  return buffer;
 }
 
 std::vector<Buffer> merge(const std::vector<View>& views) {
-  std::vector<const View*> sorted;
+  std::vector<const View*> left;
   std::vector<Buffer> buffers;
   for (const View& view : views) {
     if (view.reach > Bytes()) {
-      sorted.push_back(&view);
+      left.push_back(&view);
     } else {
       buffers.push_back({.views = {&view}, .begin = view.address, .end = view.address});
     }
   }
-  std::ranges::sort(sorted, {},
-                    [](const View* view) { return std::pair(view->storage, view->address); });
-  for (auto at = sorted.begin(); at != sorted.end();) {
-    const View& first = **at;
-    Buffer buffer{.begin = first.address, .end = first.address + first.reach};
-    for (; at != sorted.end() && (*at)->storage == first.storage && (*at)->address < buffer.end;
-         ++at) {
-      buffer.views.push_back(*at);
-      buffer.end = std::max(buffer.end, (*at)->address + (*at)->reach);
+  while (!left.empty()) {
+    std::vector<const View*> sorted = std::exchange(left, {});
+    std::ranges::sort(sorted, {},
+                      [](const View* view) { return std::pair(view->storage, view->address); });
+    for (auto at = sorted.begin(); at != sorted.end();) {
+      const auto first = at;
+      for (Bytes end = (*at)->address + (*at)->reach;
+           at != sorted.end() && (*at)->storage == (*first)->storage && (*at)->address < end;
+           ++at) {
+        end = std::max(end, (*at)->address + (*at)->reach);
+      }
+      buffers.push_back(aligned({first, at}, left));
     }
-    align(std::move(buffer), buffers);
   }
   std::ranges::sort(buffers, {}, [](const Buffer& buffer) { return buffer.views.front(); });
   return buffers;
