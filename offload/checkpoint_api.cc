@@ -27,8 +27,10 @@ void load(const fs::path& folder, const TierlineLoader& loader) {
     std::size_t count = 0;
     for (const ShardEntry& shard : reader.manifest().shards) count += shard.buffers.size();
     std::vector<void*> addresses(count);
-    if (!loader.allocate(loader.context, contents_json(reader.manifest()).c_str(), addresses.data(),
-                         count)) {
+    const std::string contents = contents_json(reader.manifest());
+    if (!Runtime::leaving_empty([&] {
+          return loader.allocate(loader.context, contents.c_str(), addresses.data(), count);
+        })) {
       throw Error(fmt::format("cannot load {}: its tensors could not be made", folder.string()));
     }
     known_shards().remember(reader.folder(), reader.manifest(), reader.load(addresses, running()));

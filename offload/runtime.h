@@ -83,6 +83,8 @@ class Runtime final : public Host {
   // For checkpoints. The present bytes of a range, kept without a copy for as long as that is
   // possible. Null if they are in no block, or something that the MMU cannot stop may write them.
   std::unique_ptr<Snapshot> freeze(const void* address, Bytes size, Snapshot::Hurry hurry);
+  // Runs `allocate`, whose tensors get no recycled frames: those would count as bytes to be kept.
+  static bool leaving_empty(const std::function<bool()>& allocate);
   // Gives a whole block the first bytes of a file from `offset` on, as its clean copy and without
   // reading them. `wrap` is given each part's extent and its place in the block. False if the range
   // is not such a block, or no descriptor is to spare.

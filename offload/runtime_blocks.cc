@@ -18,7 +18,16 @@ constexpr std::int64_t kAllocationsWeighed = 256;
 constexpr Bytes kWorthWatching = MiB(32);
 constexpr Bytes kMostWeight = MiB(1);
 
+thread_local bool leaves_empty = false;
+
 }  // namespace
+
+bool Runtime::leaving_empty(const std::function<bool()>& allocate) {
+  leaves_empty = true;
+  const bool result = allocate();
+  leaves_empty = false;
+  return result;
+}
 
 void* Runtime::allocate(Bytes size, bool zeroed) {
   const Lock lock = enter();
@@ -30,8 +39,9 @@ void* Runtime::allocate_tensor(Bytes size, ScopeId* scope, Phase phase) {
   if (size <= Bytes()) return nullptr;
   if (!wants_operators()) weigh_allocation(size);
   if (size < kSmallestBlock) return allocate_small(size);
+  const bool empty = leaves_empty;
   const Lock lock = enter();
-  const Block* block = create(size, Origin::kTensor, false, scope, phase);
+  const Block* block = create(size, Origin::kTensor, empty, scope, phase);
   return block != nullptr ? block->range.data() : nullptr;
 }
 

@@ -16,6 +16,8 @@ def environment(**variables):
         for name, value in os.environ.items()
         if not name.startswith("TIERLINE_") or name == "TIERLINE_CACHE"
     }
+    # Spinning OpenMP threads make a job many times slower on a busy machine.
+    kept["OMP_WAIT_POLICY"] = "PASSIVE"
     return {name: str(value) for name, value in (kept | variables).items() if value is not None}
 
 
