@@ -23,6 +23,11 @@ void wait_for_queue(c10::Stream waiting, c10::Stream other) {
   event.block(waiting);
 }
 
+void precede_copy_out(Ordering& ordering, c10::Stream lane) {
+  if (ordering.arrival.awaited_by.empty()) ordering.use(ordering.streams.front(), false);
+  for (const c10::Stream user : ordering.streams) wait_for_queue(lane, user);
+}
+
 }  // namespace
 
 void Ordering::note(c10::Stream stream) {
@@ -38,7 +43,9 @@ void Ordering::Copy::precede(c10::Stream stream) {
 void Ordering::use(c10::Stream stream, bool writes) {
   note(stream);
   arrival.precede(stream);
-  if (writes) departure.precede(stream);
+  if (!writes) return;
+  departure.precede(stream);
+  followed = false;
 }
 
 void Ordering::join() {
@@ -58,11 +65,12 @@ DeviceLink::DeviceLink(const DeviceCalls& calls, c10::Device device)
 std::uint64_t DeviceLink::copy(Ordering& ordering, void* memory, void* host, std::size_t size,
                                bool out, bool first) {
   Lane& lane = lanes_[out ? 1 : 0];
-  if (out && ordering.arrival.awaited_by.empty()) ordering.use(ordering.streams.front(), false);
-  // Fresh memory may still be in use under another name, but only on its own stream.
-  const std::size_t users = out ? ordering.streams.size() : 1;
-  for (std::size_t at = 0; first && at < users; ++at) {
-    wait_for_queue(lane.stream, ordering.streams[at]);
+  if (first && !out) {
+    // Fresh memory may still be in use under another name, but only on its own stream.
+    wait_for_queue(lane.stream, ordering.streams.front());
+    ordering.followed = false;
+  } else if (first && !ordering.followed) {
+    precede_copy_out(ordering, lane.stream);
   }
 
   const bool timed = copies_ < kFirstCopiesTimed || copies_ % kCopiesPerSample == 0;
@@ -86,6 +94,11 @@ std::uint64_t DeviceLink::copy(Ordering& ordering, void* memory, void* host, std
   }
   lane.endings.push_back(end);
   return ((lane.ended + lane.endings.size()) * 2) + (out ? 1 : 0);
+}
+
+void DeviceLink::follow(Ordering& ordering) {
+  precede_copy_out(ordering, lanes_[1].stream);
+  ordering.followed = true;
 }
 
 bool DeviceLink::await(std::uint64_t ticket, bool block) {

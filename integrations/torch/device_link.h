@@ -30,6 +30,8 @@ struct Ordering {
   c10::SmallVector<c10::Stream, 2> streams;
   Copy arrival;
   Copy departure;
+  // Copies out already come after its last write, and need not wait for the kernels queued since.
+  bool followed = false;
 
   void note(c10::Stream stream);
   // Before a kernel on `stream` uses the memory.
@@ -47,6 +49,8 @@ class DeviceLink {
   // `first` is true for the first piece of an allocation's copy. Returns a ticket.
   std::uint64_t copy(Ordering& ordering, void* memory, void* host, std::size_t size, bool out,
                      bool first);
+  // For a copy out that will be queued later, and should start no later for that.
+  void follow(Ordering& ordering);
   bool await(std::uint64_t ticket, bool block);
   void await_all();
 

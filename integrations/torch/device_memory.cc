@@ -320,6 +320,7 @@ TierlineFrozen* DeviceMemory::freeze(Allocation& allocation, const TierlineSpan&
   if (!allocation.part || allocation.pinned) return nullptr;
   // Whoever holds it may have taken its address, and would write without a word.
   const bool held = allocation.holds > 0;
+  if (!held && allocation.memory) link().follow(allocation.ordering);
   TierlineFrozen* frozen =
       tierline_device_freeze(runtime_, *allocation.part, span.offset, span.size, held);
   if (!held) return frozen;
