@@ -1,10 +1,16 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(Tierline VERSION 0.1.0 LANGUAGES CXX)
 
 option(TIERLINE_TESTS "Build the C++ tests" OFF)
 set(TIERLINE_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
-set(CMAKE_CXX_STANDARD 20)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "Tierline needs GCC 16, and ${CMAKE_CXX_COMPILER} is "
+                      "${CMAKE_CXX_COMPILER_VERSION}. Name a newer one in CXX, or install a wheel.")
+endif()
+
+# The plugin and the installed headers keep to C++20: docs/usage.md says why.
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)

@@ -1,9 +1,8 @@
 #include "tierline/allocator/disk_tier.h"
 
-#include <fmt/format.h>
-
 #include <atomic>
 #include <cerrno>
+#include <format>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -19,7 +18,7 @@ constexpr Bytes kUnlimited = GiB(1 << 20);
 
 std::string explain(std::string_view action, const std::filesystem::path& folder,
                     const std::error_code& error) {
-  return fmt::format(
+  return std::format(
       "cannot {} the spill file in {}: {}. Check the drive, or pass another folder "
       "with --spill.",
       action, folder.string(), error.message());

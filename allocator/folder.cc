@@ -1,6 +1,5 @@
 #include "tierline/allocator/folder.h"
 
-#include <fmt/format.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -9,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <format>
 #include <system_error>
 #include <utility>
 
@@ -115,7 +115,7 @@ FolderFacts inspect_folder(const fs::path& path) {
 
 std::optional<std::string> spill_objection(const fs::path& path, const FolderFacts& facts) {
   const auto because = [&](std::string_view cause) {
-    return fmt::format("the spill folder '{}' {}", path.native(), cause);
+    return std::format("the spill folder '{}' {}", path.native(), cause);
   };
   switch (facts.error) {
     case 0:
@@ -130,21 +130,21 @@ std::optional<std::string> spill_objection(const fs::path& path, const FolderFac
     case EPERM:
       return because("is read-only for this user; change its permissions, or name another");
     default:
-      return because(fmt::format("cannot be used ({}); name another",
+      return because(std::format("cannot be used ({}); name another",
                                  std::generic_category().message(facts.error)));
   }
   if (facts.type == TMPFS_MAGIC || facts.type == RAMFS_MAGIC) {
-    return because(fmt::format("is on {}, which is memory itself; name a folder on a local disk",
+    return because(std::format("is on {}, which is memory itself; name a folder on a local disk",
                                facts.type == TMPFS_MAGIC ? "tmpfs" : "ramfs"));
   }
   for (const auto& [type, name] : kNetworkFileSystems) {
     if (facts.type != type) continue;
     return because(
-        fmt::format("is on a network file system ({}); name a folder on a local disk", name));
+        std::format("is on a network file system ({}); name a folder on a local disk", name));
   }
   if (facts.size == Bytes()) return because("is not on a disk; name a folder on a local disk");
   if (facts.free < kLeastFree) {
-    return because(fmt::format(
+    return because(std::format(
         "is full ({} free); free some space, or name a folder on another disk", facts.free.str()));
   }
   return std::nullopt;
@@ -166,18 +166,18 @@ std::vector<NamedFolder> read_folder_list(std::string_view text) {
   const ListReader reader(text);
   if (reader.readings().size() == 1) return reader.readings().front();
   if (!reader.readings().empty()) {
-    throw Error(fmt::format(
+    throw Error(std::format(
         "'{}' is ambiguous, because folders exist for more than one way to read its commas and "
         "colons; end each folder's name with /",
         text));
   }
   const std::string_view name = reader.culprit();
   const std::string fallback =
-      fmt::format("cannot read '{}' as folders; write DIR or DIR:SIZE", text);
+      std::format("cannot read '{}' as folders; write DIR or DIR:SIZE", text);
   if (name.empty()) throw Error(fallback);
   const bool after_colon = name.data() > text.data() && text[name.data() - text.data() - 1] == ':';
   if (after_colon && name.find('/') == std::string_view::npos) {
-    throw Error(fmt::format("'{}' is neither a size nor a folder; write DIR or DIR:SIZE", name));
+    throw Error(std::format("'{}' is neither a size nor a folder; write DIR or DIR:SIZE", name));
   }
   const fs::path path = absolute_user_path(name);
   throw Error(spill_objection(path, inspect_folder(path)).value_or(fallback));
@@ -193,7 +193,7 @@ fs::path absolute_user_path(std::string_view text) {
   fs::path absolute = fs::absolute(path, error);
   if (error) {
     throw Error(
-        fmt::format("cannot locate '{}' ({}); give an absolute path", text, error.message()));
+        std::format("cannot locate '{}' ({}); give an absolute path", text, error.message()));
   }
   return absolute;
 }

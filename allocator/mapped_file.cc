@@ -1,9 +1,9 @@
 #include "tierline/allocator/mapped_file.h"
 
-#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <format>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -70,7 +70,7 @@ class MappedFile::SourceExtent final : public Extent {
  private:
   [[noreturn]] void fail(std::string_view cause) const {
     throw Error(
-        fmt::format("cannot use {}, which the job has mapped: {}. Keep the file as it is "
+        std::format("cannot use {}, which the job has mapped: {}. Keep the file as it is "
                     "while the job runs, and save to another path.",
                     source_->path.string(), cause));
   }

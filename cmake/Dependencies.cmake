@@ -1,14 +1,10 @@
 # All header-only, so that nothing of theirs is loaded into a user's process.
 find_package(Threads REQUIRED)
-find_package(fmt 8 CONFIG QUIET)
 find_package(CLI11 2.1 CONFIG QUIET)
 find_package(Boost 1.75 CONFIG QUIET)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 
 set(missing "")
-if(NOT fmt_FOUND)
-  list(APPEND missing libfmt-dev)
-endif()
 if(NOT CLI11_FOUND)
   list(APPEND missing libcli11-dev)
 endif()
@@ -21,7 +17,7 @@ endif()
 if(missing)
   list(JOIN missing " " missing)
   message(FATAL_ERROR
-    "Tierline needs the headers of fmt 8, CLI11 2.1, xxHash 0.8 and Boost 1.75, or later. Run:\n"
+    "Tierline needs the headers of CLI11 2.1, xxHash 0.8 and Boost 1.75, or later. Run:\n"
     "  sudo apt-get install ${missing}\n"
     "On Debian 12, whose libboost-dev is too old, that package is libboost1.81-dev.")
 endif()

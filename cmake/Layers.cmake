@@ -2,7 +2,7 @@
 function(tierline_precompile target)
   if(TIERLINE_SANITIZE)
     target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <condition_variable> <deque>
-      <filesystem> <functional> <map> <memory> <random> <ranges> <thread> ${ARGN})
+      <filesystem> <format> <functional> <map> <memory> <random> <ranges> <thread> ${ARGN})
   endif()
 endfunction()
 
@@ -21,13 +21,8 @@ function(tierline_layer name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc ${patterns})
   add_library(tierline_${name} STATIC ${sources})
   target_include_directories(tierline_${name} PUBLIC ${root})
-  # What ships must not need libfmt, but its headers alone take seconds more for each file.
-  set(fmt fmt::fmt-header-only)
-  if(TIERLINE_SANITIZE)
-    set(fmt fmt::fmt)
-  endif()
   target_link_libraries(tierline_${name} PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
-                        PRIVATE ${fmt} Boost::headers)
+                        PRIVATE Boost::headers)
   if(layer_ABOVE)
     target_link_libraries(tierline_${name} PUBLIC tierline_${layer_ABOVE})
   endif()

@@ -46,7 +46,7 @@ add_library(Tierline::torch ALIAS tierline_torch)
 # Two batches, since each spends most of its time on torch's headers.
 set_target_properties(tierline_torch PROPERTIES
   CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON
-  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12 CXX_SCAN_FOR_MODULES OFF)
 # Whatever your build type: NDEBUG changes libtorch's class layouts, and every operator passes here.
 target_compile_options(tierline_torch PRIVATE -O2 -DNDEBUG)
 target_include_directories(tierline_torch SYSTEM PUBLIC

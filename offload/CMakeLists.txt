@@ -1,6 +1,6 @@
 tierline_layer(offload ABOVE policy FOLDERS checkpoint device libc)
 target_include_directories(tierline_offload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-tierline_precompile(tierline_offload <fmt/format.h>)
+tierline_precompile(tierline_offload)
 set_source_files_properties(checkpoint/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2
                             SKIP_PRECOMPILE_HEADERS ON)
 

@@ -1,8 +1,7 @@
 #include "tierline/offload/allowance.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 #include <tuple>
 #include <utility>
 
@@ -90,11 +89,11 @@ std::string Allowance::complaint(Bytes more_locked) const {
   const Bytes pinned = scheduler_.parts().locked() + more_locked;
   const Bytes advised =
       ((budget_ + std::max(missing() + more_locked, least())) * 5 / 4).round_up(MiB(64));
-  return fmt::format(
+  return std::format(
       "the budget of {} is too small: the job needs {} without its tensors{}, and some room for "
       "them. Raise --ram to {}M or more.",
       budget_.str(), fixed.str(),
-      pinned >= MiB(32) ? fmt::format(", {} for pinned ones", pinned.str()) : "", advised / MiB(1));
+      pinned >= MiB(32) ? std::format(", {} for pinned ones", pinned.str()) : "", advised / MiB(1));
 }
 
 void Allowance::enforce(bool has_tensors) {

@@ -1,8 +1,7 @@
 #include "tierline/offload/checkpoint_api.h"
 
-#include <fmt/format.h>
-
 #include <boost/json.hpp>
+#include <format>
 #include <memory>
 #include <system_error>
 #include <vector>
@@ -31,7 +30,7 @@ void load(const fs::path& folder, const TierlineLoader& loader) {
     if (!Runtime::leaving_empty([&] {
           return loader.allocate(loader.context, contents.c_str(), addresses.data(), count);
         })) {
-      throw Error(fmt::format("cannot load {}: its tensors could not be made", folder.string()));
+      throw Error(std::format("cannot load {}: its tensors could not be made", folder.string()));
     }
     known_shards().remember(reader.folder(), reader.manifest(), reader.load(addresses, running()));
   } catch (const Damaged&) {
@@ -45,7 +44,7 @@ std::int64_t load_latest(const fs::path& series, const TierlineLoader& loader) {
   try {
     steps = steps_in(series);
   } catch (const std::system_error& error) {
-    throw Error(fmt::format("cannot list the checkpoints in {}: {}", series.string(),
+    throw Error(std::format("cannot list the checkpoints in {}: {}", series.string(),
                             error.code().message()));
   }
   std::string first_damage;
@@ -54,14 +53,14 @@ std::int64_t load_latest(const fs::path& series, const TierlineLoader& loader) {
       load(step_folder(series, step), loader);
       return step;
     } catch (const Damaged& damage) {
-      os::say(fmt::format("passing over the checkpoint of step {}: {}", step, damage.what()));
+      os::say(std::format("passing over the checkpoint of step {}: {}", step, damage.what()));
       if (first_damage.empty()) first_damage = damage.what();
     }
   }
   if (steps.empty()) return -1;
   // To start afresh would look like a job that has no checkpoint yet.
   throw Error(
-      fmt::format("every checkpoint in {} is damaged. In the last, {}. Restore one, or remove them "
+      std::format("every checkpoint in {} is damaged. In the last, {}. Restore one, or remove them "
                   "to start afresh.",
                   series.string(), first_damage));
 }

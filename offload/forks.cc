@@ -1,12 +1,12 @@
 #include "tierline/offload/forks.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <poll.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <format>
 #include <utility>
 
 #include "tierline/allocator/os/seam.h"
@@ -18,7 +18,7 @@ void Forks::before_fork(std::vector<std::shared_ptr<Extent>> copies) {
   if (copies.empty()) return;
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-    throw Error(fmt::format("cannot prepare for a fork: {}. Raise the limit of `ulimit -n`.",
+    throw Error(std::format("cannot prepare for a fork: {}. Raise the limit of `ulimit -n`.",
                             os::describe(errno)));
   }
   children_.push_back({os::Descriptor(ends[0]), std::move(copies)});

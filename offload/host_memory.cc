@@ -1,10 +1,9 @@
 #include "tierline/offload/host_memory.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <chrono>
+#include <format>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -187,10 +186,11 @@ void HostMemory::fail_for_space() {
         "the job has outgrown its memory, and this machine has no local folder to spill to. "
         "Name one with --spill, or raise --ram.");
   }
-  throw Error(
-      fmt::format("no space is left to spill to in {}. The job needs up to {} there so far. "
-                  "Free some space, add a folder with --spill, or raise --ram.",
-                  fmt::join(names, " and "), live.str()));
+  throw Error(std::format(
+      "no space is left to spill to in {}. The job needs up to {} there so far. "
+      "Free some space, add a folder with --spill, or raise --ram.",
+      std::string(std::from_range, std::views::join_with(names, std::string_view(" and "))),
+      live.str()));
 }
 
 void HostMemory::before_fork(const std::vector<PartId>& shared) {

@@ -1,7 +1,6 @@
 #include "tierline/offload/job_table.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <format>
 
 #include "tierline/allocator/os/file.h"
 #include "tierline/allocator/os/seam.h"
@@ -35,14 +35,14 @@ JobTable& JobTable::create() {
   int kept = table != nullptr ? fcntl(file.number(), F_DUPFD, file.number()) : -1;
   if (kept < 0) {
     throw Error(
-        fmt::format("cannot create the table that the job's processes share: {}. Raise the "
+        std::format("cannot create the table that the job's processes share: {}. Raise the "
                     "limit of `ulimit -n`.",
                     os::describe(errno)));
   }
   table->layout = kLayout;
   table->root = getpid();
   // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other way to tell children.
-  setenv(kVariable, fmt::format("/proc/{}/fd/{}", table->root, kept).c_str(), 1);
+  setenv(kVariable, std::format("/proc/{}/fd/{}", table->root, kept).c_str(), 1);
   return *table;
 }
 
@@ -53,7 +53,7 @@ JobTable& JobTable::join() {
   std::error_code error;
   const bool ours = std::filesystem::read_symlink(path, error)
                         .string()
-                        .starts_with(fmt::format("/memfd:{}", kFileName)) &&
+                        .starts_with(std::format("/memfd:{}", kFileName)) &&
                     std::filesystem::file_size(path, error) == sizeof(JobTable);
   JobTable* table = ours ? map(os::Descriptor(open(path, O_RDWR | O_CLOEXEC))) : nullptr;
   return table != nullptr && table->layout == kLayout ? *table : create();
@@ -79,7 +79,7 @@ JobTable::Member& JobTable::enrol(Bytes arena) {
     return member;
   }
   throw Error(
-      fmt::format("the job has more than {} processes with large allocations. Start fewer "
+      std::format("the job has more than {} processes with large allocations. Start fewer "
                   "workers.",
                   places.size()));
 }

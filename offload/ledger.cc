@@ -1,11 +1,11 @@
 #include "tierline/offload/ledger.h"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <format>
 #include <mutex>
 #include <vector>
 
@@ -84,8 +84,8 @@ class JobLedger final : public Ledger {
     if (!has_tensors && (getpid() != table_.root || table_.reporters > 0)) return std::nullopt;
     const std::uint32_t earlier = table_.reporters++;
     if (rank != nullptr && getpid() != table_.root)
-      return fmt::format(".rank{}", std::strtol(rank, nullptr, 10));
-    return earlier == 0 ? "" : fmt::format(".{}", earlier);
+      return std::format(".rank{}", std::strtol(rank, nullptr, 10));
+    return earlier == 0 ? "" : std::format(".{}", earlier);
   }
 
   std::unique_ptr<Ledger> for_child() override {

@@ -1,12 +1,12 @@
 #include "tierline/offload/options.h"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <format>
 #include <string_view>
 #include <system_error>
 
@@ -24,10 +24,10 @@ Bytes read_capacity(std::string_view text, Bytes whole) {
   if (size >= kHugePage) return size;
   const std::string_view typed = detail::trim(text);
   if (typed != "0" && typed.find_first_not_of("0123456789.") == std::string_view::npos) {
-    throw Error(fmt::format("'{0}' has no unit, so it means {0} bytes; did you mean {0}{1}?", typed,
+    throw Error(std::format("'{0}' has no unit, so it means {0} bytes; did you mean {0}{1}?", typed,
                             size < KiB(1) ? 'G' : 'M'));
   }
-  throw Error(fmt::format("'{}' is only {}, too small to hold anything; write a size such as 2G",
+  throw Error(std::format("'{}' is only {}, too small to hold anything; write a size such as 2G",
                           typed, size.str()));
 }
 
@@ -48,7 +48,7 @@ void add_spill(Options& options, std::string_view value) {
     if (!named.size.empty()) folder.limit = read_capacity(named.size, facts.free);
     if (std::ranges::count(options.spill, folder.path, &SpillFolder::path) > 0) {
       throw Error(
-          fmt::format("the spill folder '{}' is named twice; name it once", folder.path.native()));
+          std::format("the spill folder '{}' is named twice; name it once", folder.path.native()));
     }
     options.spill.push_back(std::move(folder));
   }
@@ -63,7 +63,7 @@ void set_policy(Options& options, std::string_view value) {
   } else if (name == "lru") {
     options.policy = PolicyKind::kLru;
   } else {
-    throw Error(fmt::format("'{}' is {}; choose auto, plan or lru", value,
+    throw Error(std::format("'{}' is {}; choose auto, plan or lru", value,
                             name == "learned" ? "not available in this version" : "not a policy"));
   }
 }
@@ -74,12 +74,12 @@ fs::path read_output_path(std::string_view value) {
   fs::path path = absolute_user_path(value);
   std::error_code ignored;
   if (!path.has_filename() || fs::is_directory(path, ignored)) {
-    throw Error(fmt::format("'{}' is a folder; name a file", path.native()));
+    throw Error(std::format("'{}' is a folder; name a file", path.native()));
   }
   int error = ::access(path.c_str(), W_OK) == 0 ? 0 : errno;
   if (error == ENOENT) error = inspect_folder(path.parent_path()).error;
   if (error != 0) {
-    throw Error(fmt::format(
+    throw Error(std::format(
         "cannot write '{}': {}; name a file in a folder that exists and is writable", path.native(),
         error == ENOENT ? "its folder does not exist" : std::generic_category().message(error)));
   }
@@ -97,7 +97,7 @@ void set_quiet(Options& options, std::string_view value) {
   const std::string word = detail::lower(detail::trim(value));
   options.quiet = word == "1" || word == "true" || word == "yes" || word == "on";
   if (!options.quiet && word != "0" && word != "false" && word != "no" && word != "off") {
-    throw Error(fmt::format("'{}' is neither on nor off; write 1 or 0", value));
+    throw Error(std::format("'{}' is neither on nor off; write 1 or 0", value));
   }
 }
 
@@ -149,7 +149,7 @@ std::vector<Setting> settings_for(const Option& option, std::span<const Setting>
 Options resolve_options(std::span<const Setting> settings) {
   for (const Setting& setting : settings) {
     if (std::ranges::count(kOptions, keyword_of(setting), &Option::keyword) == 0) {
-      throw Error(fmt::format(
+      throw Error(std::format(
           "'{}' is not an option; the options are ram, vram, spill, policy, trace, stats and quiet",
           setting.name));
     }
@@ -161,13 +161,13 @@ Options resolve_options(std::span<const Setting> settings) {
       try {
         option.apply(options, setting.value);
       } catch (const std::runtime_error& error) {
-        throw Error(fmt::format("{}: {}", setting.name, error.what()));
+        throw Error(std::format("{}: {}", setting.name, error.what()));
       }
     }
   }
   if (!options.trace.empty() &&
       options.trace.lexically_normal() == options.stats.lexically_normal()) {
-    throw Error(fmt::format("trace and stats both name '{}'; give each its own file",
+    throw Error(std::format("trace and stats both name '{}'; give each its own file",
                             options.trace.native()));
   }
 

@@ -1,9 +1,8 @@
 #include "tierline/offload/part_table.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cassert>
+#include <format>
 
 namespace tierline {
 
@@ -24,7 +23,7 @@ void PartTable::apply(PartId id, Trigger trigger) {
   Part& part = (*this)[id];
   const std::optional<PartState> next = after(part.state, trigger);
   if (!next) {
-    throw Error(fmt::format("internal error: trigger {} in state {}. Please report this.",
+    throw Error(std::format("internal error: trigger {} in state {}. Please report this.",
                             index(trigger), index(part.state)));
   }
   count(part, -1);

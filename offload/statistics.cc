@@ -1,9 +1,8 @@
 #include "tierline/offload/statistics.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <boost/json.hpp>
+#include <format>
+#include <ranges>
 
 namespace tierline {
 namespace {
@@ -79,10 +78,10 @@ boost::json::array by_device(const Statistics& statistics) {
 }
 
 std::string device_line(const DeviceFigures& device) {
-  const std::string start = fmt::format("{}: a {} budget, for {} of tensors", device.name,
+  const std::string start = std::format("{}: a {} budget, for {} of tensors", device.name,
                                         device.budget.str(), device.tensors.peak.str());
   if (device.pinned.written == Bytes()) return start + "; nothing had to move";
-  return fmt::format(
+  return std::format(
       "{}; up to {} pinned and {} on disk; copied {} out and {} in; stalled {:.1f} s", start,
       device.pinned.peak.str(), device.disk.peak.str(), device.pinned.written.str(),
       device.pinned.read.str(), seconds(device.activity.stalled));
@@ -123,7 +122,7 @@ std::string to_json(const Statistics& statistics) {
 }
 
 std::vector<std::string> summarise(const Statistics& statistics) {
-  std::vector<std::string> lines{fmt::format(
+  std::vector<std::string> lines{std::format(
       "peak {} of a {} budget{}, for {} of tensors", statistics.resident.peak.str(),
       statistics.budget.str(), statistics.resident.peak > statistics.budget ? " (exceeded)" : "",
       statistics.tensors.peak.str())};
@@ -133,10 +132,12 @@ std::vector<std::string> summarise(const Statistics& statistics) {
     for (std::size_t tier = 0; tier < holdings.size(); ++tier) {
       const Bytes bytes = holdings[tier][lifetime];
       if (bytes == Bytes()) continue;
-      places.push_back(fmt::format("{} in {}", bytes.str(), statistics.tier_names[tier]));
+      places.push_back(std::format("{} in {}", bytes.str(), statistics.tier_names[tier]));
     }
     if (places.empty()) continue;
-    lines.push_back(fmt::format("  {:<16} {}", kLifetimeNames[lifetime], fmt::join(places, ", ")));
+    lines.push_back(std::format(
+        "  {:<16} {}", kLifetimeNames[lifetime],
+        std::string(std::from_range, std::views::join_with(places, std::string_view(", ")))));
   }
   for (const DeviceFigures& device : statistics.devices) lines.push_back(device_line(device));
   const Bytes written = total(statistics, &TierFigures::written);
@@ -144,10 +145,10 @@ std::vector<std::string> summarise(const Statistics& statistics) {
     lines.emplace_back("everything fitted in memory, so nothing was written to disk");
     return lines;
   }
-  lines.push_back(fmt::format("stalled {:.1f} s of {:.1f} s, in {} steps",
+  lines.push_back(std::format("stalled {:.1f} s of {:.1f} s, in {} steps",
                               seconds(statistics.activity.stalled), seconds(statistics.elapsed),
                               statistics.steps));
-  lines.push_back(fmt::format("read {} and wrote {}; at this rate, {} of disk writes per day",
+  lines.push_back(std::format("read {} and wrote {}; at this rate, {} of disk writes per day",
                               total(statistics, &TierFigures::read).str(), written.str(),
                               written_per_day(statistics).str()));
   return lines;

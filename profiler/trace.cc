@@ -1,9 +1,8 @@
 #include "tierline/profiler/trace.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <exception>
+#include <format>
 #include <limits>
 
 namespace tierline {
@@ -68,7 +67,7 @@ TraceReader::TraceReader(const std::filesystem::path& path)
   }
   const auto version = static_cast<unsigned char>(bytes_[at_++]);
   if (version != kTraceVersion) {
-    refuse(fmt::format("it has format version {}, and this release reads {}. Upgrade Tierline",
+    refuse(std::format("it has format version {}, and this release reads {}. Upgrade Tierline",
                        version, kTraceVersion));
   }
 }
@@ -135,7 +134,7 @@ std::uint64_t TraceReader::get(std::uint64_t most) {
 }
 
 void TraceReader::refuse(std::string_view cause) const {
-  throw Error(fmt::format("cannot read {}: {}.", path_.string(), cause));
+  throw Error(std::format("cannot read {}: {}.", path_.string(), cause));
 }
 
 }  // namespace tierline

@@ -1,7 +1,6 @@
 #include "tierline/allocator/os/file.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -14,6 +13,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <format>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -27,7 +27,7 @@ constexpr int kFirstPrivateDescriptor = 512;
 
 [[noreturn]] void fail() { throw std::system_error(errno, std::generic_category()); }
 
-std::string link_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+std::string link_to(int descriptor) { return std::format("/proc/self/fd/{}", descriptor); }
 
 // What is left of `ranges` after `done` bytes, cut off at `most`.
 std::vector<iovec> remainder(std::span<const Range> ranges, std::size_t done, std::size_t most) {
@@ -76,7 +76,7 @@ int open_unlinked(const std::filesystem::path& folder) {
 }
 
 [[noreturn]] void fail_output(const std::filesystem::path& path) {
-  throw Error(fmt::format("cannot write {}: {}. Choose another path or free some space.",
+  throw Error(std::format("cannot write {}: {}. Choose another path or free some space.",
                           path.string(), describe(errno)));
 }
 

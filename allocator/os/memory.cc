@@ -1,6 +1,5 @@
 #include "tierline/allocator/os/memory.h"
 
-#include <fmt/format.h>
 #include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -9,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <format>
 #include <limits>
 #include <memory>
 #include <string_view>
@@ -27,7 +27,7 @@ constexpr int kMoveAndKeep = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
   const char* fix = error == EINVAL
                         ? "Tierline needs Linux 5.7 or later"
                         : "Lower --ram, or raise vm.max_map_count and the limit of `ulimit -v`";
-  throw Error(fmt::format("{} failed: {}. {}.", call, describe(error), fix));
+  throw Error(std::format("{} failed: {}. {}.", call, describe(error), fix));
 }
 
 void* map(void* address, std::size_t size, int protection, int flags) {

@@ -1,6 +1,5 @@
 #include "tierline/allocator/os/process.h"
 
-#include <fmt/format.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -13,6 +12,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
+#include <format>
 #include <string>
 #include <utility>
 
@@ -43,7 +43,7 @@ void ask_for_short_slices() {
 }  // namespace
 
 Footprint footprint(pid_t pid) {
-  const std::string text = read_text(fmt::format("/proc/{}/status", pid));
+  const std::string text = read_text(std::format("/proc/{}/status", pid));
   return {.address_space = size_field(text, "\nVmSize:"),
           .resident = size_field(text, "\nVmRSS:"),
           .from_files = size_field(text, "\nRssFile:"),
@@ -60,7 +60,7 @@ Footprint own_footprint() {
 }
 
 Sharing sharing(pid_t pid) {
-  const std::string text = read_text(fmt::format("/proc/{}/smaps_rollup", pid));
+  const std::string text = read_text(std::format("/proc/{}/smaps_rollup", pid));
   return {.anonymous = size_field(text, "\nAnonymous:"),
           .anonymous_share = size_field(text, "\nPss_Anon:"),
           .file_share = size_field(text, "\nPss_File:"),
@@ -70,7 +70,7 @@ Sharing sharing(pid_t pid) {
 SharedFiles shared_files(pid_t pid) {
   SharedFiles found;
   std::error_code gone;
-  std::filesystem::directory_iterator link(fmt::format("/proc/{}/fd", pid), gone);
+  std::filesystem::directory_iterator link(std::format("/proc/{}/fd", pid), gone);
   for (; link != std::filesystem::directory_iterator(); link.increment(gone)) {
     // By name first, because stat can hang on a network file system.
     const std::string name = std::filesystem::read_symlink(link->path(), gone);
@@ -94,7 +94,7 @@ Bytes resident_peak() { return size_field(read_text("/proc/self/status"), "\nVmH
 std::vector<pid_t> children(pid_t pid) {
   std::vector<pid_t> found;
   std::error_code gone;
-  std::filesystem::directory_iterator task(fmt::format("/proc/{}/task", pid), gone);
+  std::filesystem::directory_iterator task(std::format("/proc/{}/task", pid), gone);
   for (; task != std::filesystem::directory_iterator(); task.increment(gone)) {
     std::string text = read_text(task->path() / "children");
     char* rest = text.data();
@@ -112,7 +112,7 @@ pid_t newest_pid() {
 
 Bytes faulted(pid_t pid) {
   constexpr int kFieldsAfterName = 8;
-  const std::string text = read_text(fmt::format("/proc/{}/stat", pid));
+  const std::string text = read_text(std::format("/proc/{}/stat", pid));
   std::size_t at = text.rfind(')');
   for (int skipped = 0; skipped < kFieldsAfterName && at != std::string::npos; ++skipped) {
     at = text.find(' ', at + 1);

@@ -1,11 +1,11 @@
 #include "tierline/allocator/os/seam.h"
 
-#include <fmt/format.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
+#include <format>
 #include <system_error>
 
 namespace tierline::os {
@@ -38,7 +38,7 @@ void note_synced(int descriptor) {
 std::string describe(int error) { return std::generic_category().message(error); }
 
 void say(std::string_view message) {
-  const std::string line = fmt::format("tierline: {}\n", message);
+  const std::string line = std::format("tierline: {}\n", message);
   syscall(SYS_write, STDERR_FILENO, line.data(), line.size());
 }
 

@@ -1,6 +1,6 @@
 # cmake -S examples/cpp -B build/example -DCMAKE_PREFIX_PATH="$(tierline --cmake-prefix)"
 # cmake --build build/example
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(TierlineExample LANGUAGES CXX)
 
 find_package(Tierline REQUIRED)

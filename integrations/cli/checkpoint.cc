@@ -1,12 +1,12 @@
 #include "checkpoint.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <boost/json.hpp>
 #include <cstdio>
+#include <format>
 #include <map>
+#include <print>
 #include <utility>
 
 #include "tierline/offload/checkpoint/reader.h"
@@ -42,19 +42,19 @@ int checkpoint_info(const std::filesystem::path& folder, bool json) {
     }
   }
   if (json) {
-    fmt::print("{}\n",
-               boost::json::serialize(boost::json::object{{"version", kCheckpointVersion},
-                                                          {"bytes", manifest.size().count()},
-                                                          {"shards", manifest.shards.size()},
-                                                          {"tensors", std::move(tensors)}}));
+    std::println("{}",
+                 boost::json::serialize(boost::json::object{{"version", kCheckpointVersion},
+                                                            {"bytes", manifest.size().count()},
+                                                            {"shards", manifest.shards.size()},
+                                                            {"tensors", std::move(tensors)}}));
     return 0;
   }
-  fmt::print("{}: format version {}, {} in {} tensors and {} shards\n", folder.string(),
-             kCheckpointVersion, manifest.size().str(), tensors.size(), manifest.shards.size());
+  std::println("{}: format version {}, {} in {} tensors and {} shards", folder.string(),
+               kCheckpointVersion, manifest.size().str(), tensors.size(), manifest.shards.size());
   for (const auto& [key, total] : by_key) {
-    fmt::print("  {:<24} {:>10} in {} tensors\n", printable(key), total.size.str(), total.tensors);
+    std::println("  {:<24} {:>10} in {} tensors", printable(key), total.size.str(), total.tensors);
   }
-  fmt::print("The tensors' bytes were not read; `tierline checkpoint verify` does that.\n");
+  std::println("The tensors' bytes were not read; `tierline checkpoint verify` does that.");
   return 0;
 }
 
@@ -69,21 +69,21 @@ int checkpoint_verify(const std::filesystem::path& folder, bool json) {
     reader.verify([&](Bytes read) {
       const std::int64_t percent = read * 100 / std::max(size, Bytes(1));
       if (live && std::exchange(shown, percent) != percent) {
-        fmt::print(stderr, "\rverifying {}: {}%", size.str(), percent);
+        std::print(stderr, "\rverifying {}: {}%", size.str(), percent);
       }
     });
     result["bytes"] = size.count();
     line =
-        fmt::format("{} is whole: every checksum of its {} matches", folder.string(), size.str());
+        std::format("{} is whole: every checksum of its {} matches", folder.string(), size.str());
   } catch (const Damaged& damage) {
     result = {{"whole", false}, {"damage", damage.what()}};
     line = damage.what();
   }
-  if (live) fmt::print(stderr, "\r\033[K");
+  if (live) std::print(stderr, "\r\033[K");
   const bool whole = result["whole"].as_bool();
-  if (json) fmt::print("{}\n", boost::json::serialize(result));
-  if (!whole) fmt::print(stderr, "tierline: {}\n", printable(line));
-  if (whole && !json) fmt::print("{}\n", line);
+  if (json) std::println("{}", boost::json::serialize(result));
+  if (!whole) std::println(stderr, "tierline: {}", printable(line));
+  if (whole && !json) std::println("{}", line);
   return whole ? 0 : 1;
 }
 

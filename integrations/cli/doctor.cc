@@ -1,6 +1,5 @@
 #include "doctor.h"
 
-#include <fmt/format.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -8,6 +7,8 @@
 #include <charconv>
 #include <cstdint>
 #include <cstdio>
+#include <format>
+#include <print>
 #include <string_view>
 #include <utility>
 
@@ -49,7 +50,7 @@ json::object kernel() {
                           leading_number(release.substr(release.find('.') + 1)));
   if (version >= decltype(version)(5, 7)) return finding("kernel", kOk, "Linux " + release);
   return finding("kernel", kMissing,
-                 fmt::format("Linux {} cannot move frames safely; use 5.7 or later", release));
+                 std::format("Linux {} cannot move frames safely; use 5.7 or later", release));
 }
 
 json::object memory() {
@@ -64,21 +65,21 @@ json::object huge_pages() {
   constexpr const char* kSwitch = "/sys/kernel/mm/transparent_hugepage/enabled";
   const std::string modes = os::read_text(kSwitch);
   for (const std::string_view mode : {"always", "madvise"}) {
-    if (modes.find(fmt::format("[{}]", mode)) != std::string::npos) {
-      return finding("huge pages", kOk, fmt::format("on ({})", mode));
+    if (modes.find(std::format("[{}]", mode)) != std::string::npos) {
+      return finding("huge pages", kOk, std::format("on ({})", mode));
     }
   }
   return finding(
       "huge pages", kNote,
-      fmt::format("off, so moving data is slower; run: echo madvise | sudo tee {}", kSwitch));
+      std::format("off, so moving data is slower; run: echo madvise | sudo tee {}", kSwitch));
 }
 
 json::object mappings(Bytes budget) {
   const std::int64_t most = os::mapping_limit();
   const Bytes frame = Geometry::for_budget(budget, most).frame;
-  std::string detail = fmt::format("vm.max_map_count is {}", most);
+  std::string detail = std::format("vm.max_map_count is {}", most);
   if (frame > kHugePage) {
-    detail += fmt::format(", so frames grow to {}; to avoid that: sudo sysctl vm.max_map_count={}",
+    detail += std::format(", so frames grow to {}; to avoid that: sudo sysctl vm.max_map_count={}",
                           frame.str(), most * (frame / kHugePage));
   }
   return finding("mappings", frame > kHugePage ? kNote : kOk, detail, {{"max_map_count", most}});
@@ -90,7 +91,7 @@ json::object spill(const SpillFolder& folder) {
     const DiskSpeed speed = measure_disk(folder.path, std::min(MiB(256), free / 2));
     return finding(
         "spill", speed.direct ? kOk : kNote,
-        fmt::format("{}: {} free{}, writes {}/s, reads {}/s{}", folder.path.native(), free.str(),
+        std::format("{}: {} free{}, writes {}/s, reads {}/s{}", folder.path.native(), free.str(),
                     folder.limit ? ", limit " + folder.limit->str() : "",
                     speed.written_per_second.str(), speed.read_per_second.str(),
                     speed.direct ? "" : "; it has no direct I/O, so ext4 or XFS would be faster"),
@@ -133,7 +134,7 @@ void add_torch(json::array& findings, const std::string& python) {
     findings.insert(findings.end(), items->begin(), items->end());
   } else {
     findings.emplace_back(finding(
-        "torch", kMissing, fmt::format("{} fails to import it; reinstall torch with pip", python)));
+        "torch", kMissing, std::format("{} fails to import it; reinstall torch with pip", python)));
   }
 }
 
@@ -154,13 +155,13 @@ int doctor(std::span<const Setting> settings, const std::string& python, bool as
   const bool ready = std::ranges::none_of(
       findings, [](const json::value& item) { return text_of(item, "status") == kMissing; });
   if (as_json) {
-    fmt::print("{}\n", json::serialize(json::object{{"ready", ready}, {"findings", findings}}));
+    std::println("{}", json::serialize(json::object{{"ready", ready}, {"findings", findings}}));
   } else {
     for (const json::value& item : findings) {
-      fmt::print("{:<8} {:<11} {}\n", text_of(item, "status"), text_of(item, "name"),
-                 text_of(item, "detail"));
+      std::println("{:<8} {:<11} {}", text_of(item, "status"), text_of(item, "name"),
+                   text_of(item, "detail"));
     }
-    if (ready) fmt::print("\nReady. Try: tierline demo\n");
+    if (ready) std::println("\nReady. Try: tierline demo");
   }
   return ready ? 0 : 1;
 }

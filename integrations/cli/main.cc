@@ -1,11 +1,11 @@
 // The command line's grammar. What an option's value means is decided in offload/options.cc.
 
-#include <fmt/format.h>
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <format>
+#include <print>
 #include <string>
 #include <vector>
 
@@ -125,7 +125,7 @@ int dispatch(Command words) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const std::vector<CLI::App*> chosen = app.get_subcommands();
-    throw Error(fmt::format("{}; see: tierline {}--help", error.what(),
+    throw Error(std::format("{}; see: tierline {}--help", error.what(),
                             chosen.empty() ? "" : chosen.front()->get_name() + " "));
   }
 
@@ -139,10 +139,10 @@ int dispatch(Command words) {
     return become(foreign);
   }
   if (prefix->count() > 0) {
-    fmt::print("{}\n", install_prefix().native());
+    std::println("{}", install_prefix().native());
     return 0;
   }
-  fmt::print(stderr, "{}", app.help());
+  std::print(stderr, "{}", app.help());
   return kRefused;
 }
 

@@ -1,7 +1,6 @@
 #include "process.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +8,8 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <format>
+#include <print>
 #include <system_error>
 
 namespace tierline::cli {
@@ -31,12 +32,12 @@ std::string why_not(const std::string& program, int error) {
   const bool is_file = fs::is_regular_file(program, ignored);
   const std::string reason = std::generic_category().message(error);
   if (is_file && program.ends_with(".py")) {
-    return fmt::format("{}; to run a script, write: tierline run -- python {}", reason, program);
+    return std::format("{}; to run a script, write: tierline run -- python {}", reason, program);
   }
   if (error != ENOENT) return reason + "; check that it is a program that you may execute";
   if (is_file) {
     return program.find('/') == std::string::npos
-               ? fmt::format("command not found; for the file here, write ./{}", program)
+               ? std::format("command not found; for the file here, write ./{}", program)
                : "its interpreter was not found; check its first line";
   }
   if (program.find_first_of(" =") != std::string::npos) {
@@ -52,8 +53,8 @@ fs::path install_prefix() { return fs::read_symlink("/proc/self/exe").parent_pat
 int become(const Command& command) {
   ::execvp(command.front().c_str(), argument_vector(command).data());
   const int error = errno;
-  fmt::print(stderr, "tierline: cannot run '{}': {}\n", command.front(),
-             why_not(command.front(), error));
+  std::println(stderr, "tierline: cannot run '{}': {}", command.front(),
+               why_not(command.front(), error));
   return error == ENOENT ? kNotFound : kNotExecutable;
 }
 

@@ -1,9 +1,8 @@
 #include "run.h"
 
-#include <fmt/format.h>
-
 #include <cstdlib>
 #include <filesystem>
+#include <format>
 #include <string>
 
 #include "tierline/offload/api.h"
@@ -19,8 +18,8 @@ void prepend(const char* variable, const std::string& entry) {
   const char* old = std::getenv(variable);
   if (old == nullptr || *old == '\0') {
     set(variable, entry);
-  } else if (fmt::format(":{}:", old).find(fmt::format(":{}:", entry)) == std::string::npos) {
-    set(variable, fmt::format("{}:{}", entry, old));
+  } else if (std::format(":{}:", old).find(std::format(":{}:", entry)) == std::string::npos) {
+    set(variable, std::format("{}:{}", entry, old));
   }
 }
 
@@ -43,8 +42,8 @@ void export_options(const Options& options) {
   std::string spill;
   for (const SpillFolder& folder : options.spill) {
     // The slash tells where a name ends, whatever commas and colons it has.
-    spill += fmt::format("{}{}/", spill.empty() ? "" : ",", folder.path.native());
-    if (folder.limit) spill += fmt::format(":{}", folder.limit->count());
+    spill += std::format("{}{}/", spill.empty() ? "" : ",", folder.path.native());
+    if (folder.limit) spill += std::format(":{}", folder.limit->count());
   }
   if (!spill.empty()) set("TIERLINE_SPILL", spill);
   set("TIERLINE_POLICY", policy_name(options.policy));
@@ -55,7 +54,7 @@ void export_options(const Options& options) {
 
 void export_hooks(const fs::path& prefix) {
   if (prefix.native().find_first_of(":;") != std::string::npos) {
-    throw Error(fmt::format(
+    throw Error(std::format(
         "the loader cannot search '{}', which has a colon or semicolon; install Tierline elsewhere",
         prefix.native()));
   }
@@ -64,7 +63,7 @@ void export_hooks(const fs::path& prefix) {
   // The loader and Python would both carry on without them, and without a budget.
   for (const fs::path& part : {preload, bootstrap}) {
     if (!fs::exists(part)) {
-      throw Error(fmt::format("'{}' is missing; install Tierline with pip", part.native()));
+      throw Error(std::format("'{}' is missing; install Tierline with pip", part.native()));
     }
   }
   if (preload.native().find(' ') == std::string::npos) {

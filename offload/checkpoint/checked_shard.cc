@@ -1,7 +1,6 @@
 #include "tierline/offload/checkpoint/checked_shard.h"
 
-#include <fmt/format.h>
-
+#include <format>
 #include <utility>
 
 #include "tierline/offload/checkpoint/snapshot.h"
@@ -17,7 +16,7 @@ class CheckedShard::CheckingExtent final : public Extent {
     try {
       extent_->read(offset, into);
     } catch (const Error& error) {
-      return shard_->fail(fmt::format("cannot read {}: {}", shard_->name_, error.what()));
+      return shard_->fail(std::format("cannot read {}: {}", shard_->name_, error.what()));
     }
     const ShardEntry& entry = shard_->entry_;
     Bytes begin = offset_ + offset;

@@ -1,9 +1,8 @@
 #include "tierline/offload/checkpoint/draft.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cerrno>
+#include <format>
 #include <random>
 #include <set>
 #include <system_error>
@@ -85,7 +84,7 @@ Draft::Draft(const fs::path& target) : target_(resolved(target)) {
 bool Draft::begin(const fs::path& home) {
   std::random_device random;
   id_ = std::uniform_int_distribution<std::uint64_t>()(random);
-  folder_ = home / fmt::format("{}{:016x}", kDraftPrefix, id_);
+  folder_ = home / std::format("{}{:016x}", kDraftPrefix, id_);
   os::make_folder(folder_);
   try {
     manifest_ = os::UncachedFile::create(folder_ / kManifestName, {});
@@ -120,7 +119,7 @@ void Draft::commit(const Manifest& manifest) {
   const std::string text = to_json(manifest);
   const Bytes size = Bytes::of(text.size());
   if (size > kLargestManifest) {
-    throw Error(fmt::format("its manifest would take {}, and the limit is {}. Save fewer values.",
+    throw Error(std::format("its manifest would take {}, and the limit is {}. Save fewer values.",
                             size.str(), kLargestManifest.str()));
   }
   write_text(*manifest_, text, Scratch(std::min(size, kChunk)).range());
@@ -155,7 +154,7 @@ void Draft::merge(const Manifest& manifest) {
       if (!own.contains(shard)) os::remove(shard);
     }
   } catch (const std::system_error& error) {
-    os::say(fmt::format("saved {}, but cannot remove the earlier checkpoint's files there: {}",
+    os::say(std::format("saved {}, but cannot remove the earlier checkpoint's files there: {}",
                         target_.string(), error.code().message()));
   }
 }

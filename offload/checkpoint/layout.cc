@@ -1,14 +1,13 @@
 #include "tierline/offload/checkpoint/layout.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
 #include <boost/json.hpp>
 #include <cstring>
+#include <format>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <tuple>
 #include <unordered_map>
 #include <utility>
@@ -73,7 +72,7 @@ View parse_view(const json::array& fields, ViewEntry& entry) {
   const std::string_view name = fields.at(0).as_string();
   const std::optional<Bytes> reach = entry.reach();
   if (!reach)
-    throw Error(fmt::format("cannot save \"{}\": its shape or strides are not possible", name));
+    throw Error(std::format("cannot save \"{}\": its shape or strides are not possible", name));
   return {.name = name,
           .storage = *reach > Bytes() ? fields.at(1).to_number<std::uint64_t>() : 0,
           .address = Bytes(fields.at(2).to_number<std::int64_t>()),
@@ -145,7 +144,7 @@ std::optional<std::vector<std::size_t>> memory_order(const ViewEntry& view) {
       return true;
     });
   };
-  if (std::ranges::count(view.shape, 0) > 0 || dense()) return order;
+  if (std::ranges::contains(view.shape, 0) || dense()) return order;
   std::ranges::stable_sort(order, std::greater(),
                            [&](std::size_t each) { return view.strides[each]; });
   return dense() ? std::optional(order) : std::nullopt;
@@ -173,7 +172,9 @@ void describe(Buffer& buffer) {
     buffer.shape.clear();
     for (const std::size_t dimension : *order) buffer.shape.push_back(entry.shape[dimension]);
     if (std::ranges::is_sorted(*order)) return;
-    buffer.name += fmt::format("#permute={}", fmt::join(*order, ","));
+    const auto digits = [](std::size_t dimension) { return std::to_string(dimension); };
+    buffer.name += "#permute=";
+    buffer.name.append_range(*order | std::views::transform(digits) | std::views::join_with(','));
   }
 }
 
@@ -182,7 +183,7 @@ void make_names_unique(std::vector<Buffer>& buffers) {
   for (Buffer& buffer : buffers) {
     const std::string wanted = buffer.name;
     while (!taken.emplace(buffer.name, 1).second) {
-      buffer.name = fmt::format("{}#{}", wanted, ++taken[wanted]);
+      buffer.name = std::format("{}#{}", wanted, ++taken[wanted]);
     }
   }
 }
@@ -256,7 +257,7 @@ void add_shard(std::vector<const Buffer*> buffers, std::size_t& number, Layout& 
 
 Layout lay_out(std::string_view contents) {
   if (Bytes::of(contents.size()) > kLargestContents) {
-    throw Error(fmt::format(
+    throw Error(std::format(
         "cannot save: the state takes {} without its tensors' bytes, and the limit is {}. Keep "
         "long lists of numbers in tensors or arrays.",
         Bytes::of(contents.size()).str(), kLargestContents.str()));

@@ -1,10 +1,9 @@
 #include "tierline/offload/checkpoint/manifest.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <boost/json.hpp>
 #include <charconv>
+#include <format>
 #include <set>
 #include <utility>
 
@@ -23,7 +22,7 @@ constexpr std::size_t kMostDimensions = 64;
 constexpr Bytes kLargestBuffer = GiB(1 << 20);
 const json::parse_options kParsing{.max_depth = kDeepestJson};
 
-std::string hex(Checksum value) { return fmt::format("{:016x}", value); }
+std::string hex(Checksum value) { return std::format("{:016x}", value); }
 
 // The same text for the same values, however an editor or a tool has laid them out.
 void spell(const json::value& value, std::string& text) {
@@ -37,12 +36,12 @@ void spell(const json::value& value, std::string& text) {
     std::ranges::sort(members);
     text += '{';
     for (const auto& [key, member] : members) {
-      text += fmt::format("{}:{}", key.size(), key);
+      text += std::format("{}:{}", key.size(), key);
       spell(*member, text);
     }
     text += '}';
   } else if (const json::string* string = value.if_string()) {
-    text += fmt::format("{}:{}", string->size(), std::string_view(*string));
+    text += std::format("{}:{}", string->size(), std::string_view(*string));
   } else {
     text += json::serialize(value) + ',';
   }
@@ -79,13 +78,13 @@ Value field(const json::value& object, std::string_view name) {
   try {
     return json::value_to<Value>(object.as_object().at(name));
   } catch (const std::exception&) {
-    throw Fault(fmt::format("\"{}\" is missing or of the wrong kind", name));
+    throw Fault(std::format("\"{}\" is missing or of the wrong kind", name));
   }
 }
 
 const json::array& list(const json::value& object, std::string_view name) {
   const json::value* found = object.is_object() ? object.get_object().if_contains(name) : nullptr;
-  if (found == nullptr || !found->is_array()) throw Fault(fmt::format("it lists no \"{}\"", name));
+  if (found == nullptr || !found->is_array()) throw Fault(std::format("it lists no \"{}\"", name));
   return found->get_array();
 }
 
@@ -93,7 +92,7 @@ Bytes size_field(const json::value& object, std::string_view name, Bytes most) {
   const Bytes size(field<std::int64_t>(object, name));
   if (size < Bytes() || size > most) {
     throw Fault(
-        fmt::format("\"{}\" is {}, and must be from 0 to {}", name, size.count(), most.count()));
+        std::format("\"{}\" is {}, and must be from 0 to {}", name, size.count(), most.count()));
   }
   return size;
 }
@@ -110,7 +109,7 @@ ShardEntry parse_shard(const json::value& value) {
                    .header_size = size_field(value, "header_size", kLargestHeader),
                    .header_checksum = checksum_field(value, "header_checksum")};
   if (!is_shard_name(shard.file)) {
-    throw Fault(fmt::format("{} is not the name of a shard in its own folder",
+    throw Fault(std::format("{} is not the name of a shard in its own folder",
                             json::serialize(json::string(shard.file.substr(0, 200)))));
   }
   const json::array& buffers = list(value, "buffers");
@@ -122,7 +121,7 @@ ShardEntry parse_shard(const json::value& value) {
   }
   if (shard.header_size == Bytes() || shard.header_size % kPage != Bytes() || buffers.empty() ||
       (buffers.size() > 1 && shard.size() > kChunk)) {
-    throw Fault(fmt::format("its layout of {} is impossible", shard.file));
+    throw Fault(std::format("its layout of {} is impossible", shard.file));
   }
   return shard;
 }
@@ -139,7 +138,7 @@ ViewEntry parse_view(const json::value& value, const std::vector<const BufferEnt
   const std::optional<Bytes> reach = view.reach();
   if (!reach || view.offset % view.item_size != Bytes() ||
       view.offset + *reach > buffers[view.buffer]->size) {
-    throw Fault(fmt::format("a view does not lie within \"{}\"", buffers[view.buffer]->name));
+    throw Fault(std::format("a view does not lie within \"{}\"", buffers[view.buffer]->name));
   }
   return view;
 }
@@ -208,7 +207,7 @@ std::optional<Bytes> ViewEntry::reach() const {
       std::ranges::any_of(shape, negative) || std::ranges::any_of(strides, negative)) {
     return std::nullopt;
   }
-  if (std::ranges::count(shape, 0) > 0) return Bytes();
+  if (std::ranges::contains(shape, 0)) return Bytes();
   const std::int64_t most = kLargestBuffer / item_size;
   std::int64_t items = 1;
   for (std::size_t at = 0; at < shape.size(); ++at) {
@@ -254,11 +253,11 @@ Manifest parse_manifest(std::string_view text, const std::filesystem::path& path
   try {
     json::error_code error;
     json::value value = json::parse(text, error, {}, kParsing);
-    if (error) throw Fault(fmt::format("it cannot be read as JSON ({})", error.message()));
+    if (error) throw Fault(std::format("it cannot be read as JSON ({})", error.message()));
     if (field<std::string>(value, "format") != kFormat) throw Fault("it is of another format");
     const auto version = field<std::int64_t>(value, "version");
     if (version > kCheckpointVersion) {
-      throw Error(fmt::format(
+      throw Error(std::format(
           "{} has checkpoint format version {}, and this Tierline reads up to version {}. Upgrade "
           "Tierline.",
           path.string(), version, kCheckpointVersion));
@@ -268,7 +267,7 @@ Manifest parse_manifest(std::string_view text, const std::filesystem::path& path
     if (version < 1 || checksum_of(value) != expected) throw Fault("its checksum does not match");
     return parse_checked(value);
   } catch (const Fault& fault) {
-    throw Damaged(fmt::format("{} is damaged: {}", path.string(), fault.what()));
+    throw Damaged(std::format("{} is damaged: {}", path.string(), fault.what()));
   }
 }
 
@@ -277,12 +276,12 @@ std::string contents_json(const Manifest& manifest) {
   for (const ShardEntry& shard : manifest.shards) {
     for (const BufferEntry& buffer : shard.buffers) sizes.push_back(buffer.size.count());
   }
-  return fmt::format(R"({{"state":{},"buffers":{},"views":{}}})", manifest.state,
+  return std::format(R"({{"state":{},"buffers":{},"views":{}}})", manifest.state,
                      json::serialize(sizes), json::serialize(views_json(manifest)));
 }
 
 std::string shard_name(std::uint64_t save, std::size_t number) {
-  return fmt::format("{}{}-{:05}{}", kShardPrefix, hex(save), number, kShardSuffix);
+  return std::format("{}{}-{:05}{}", kShardPrefix, hex(save), number, kShardSuffix);
 }
 
 bool is_shard_name(std::string_view name) {

@@ -1,9 +1,8 @@
 #include "tierline/offload/checkpoint/reader.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cstring>
+#include <format>
 #include <mutex>
 #include <system_error>
 #include <utility>
@@ -26,12 +25,12 @@ auto reading(const std::string& what, Action action) {
     return action();
   } catch (const std::system_error& error) {
     const int code = error.code().value();
-    if (code == ENOENT) throw Damaged(fmt::format("{} is missing", what));
+    if (code == ENOENT) throw Damaged(std::format("{} is missing", what));
     if (code == ELOOP) {
       throw Damaged(
-          fmt::format("{} is a link or not a plain file; copy the checkpoint with cp -rL", what));
+          std::format("{} is a link or not a plain file; copy the checkpoint with cp -rL", what));
     }
-    const std::string message = fmt::format("cannot read {}: {}", what, error.code().message());
+    const std::string message = std::format("cannot read {}: {}", what, error.code().message());
     if (code == EIO || code == EBADMSG || code == EUCLEAN) throw Damaged(message);
     throw Error(message);
   }
@@ -44,27 +43,27 @@ std::string name_of(const fs::path& folder, const ShardEntry& shard, Bytes offse
        at + 1 < shard.buffers.size() && offset >= shard.buffers[at].size; ++at) {
     offset -= shard.buffers[at].size;
   }
-  return fmt::format("{} (tensor \"{}\")", (folder / shard.file).string(), shard.buffers[at].name);
+  return std::format("{} (tensor \"{}\")", (folder / shard.file).string(), shard.buffers[at].name);
 }
 
 [[noreturn]] void refuse_absent(const fs::path& folder) {
-  const std::string start = fmt::format("there is no checkpoint at {}: ", folder.string());
+  const std::string start = std::format("there is no checkpoint at {}: ", folder.string());
   if (!fs::exists(folder)) throw Error(start + "no such folder");
   if (!fs::is_directory(folder)) {
     throw Error(start + "it is a file, and a checkpoint is the folder that was passed to save");
   }
   if (const std::vector<std::int64_t> steps = steps_in(folder); !steps.empty()) {
-    throw Error(fmt::format("{}it is a series, whose last is {}", start,
+    throw Error(std::format("{}it is a series, whose last is {}", start,
                             step_folder(folder, steps.front()).string()));
   }
-  throw Error(fmt::format("{}it has no {}", start, kManifestName));
+  throw Error(std::format("{}it has no {}", start, kManifestName));
 }
 
 Manifest read_manifest(const fs::path& path) {
   const os::UncachedFile file = os::UncachedFile::open(path);
   const Bytes size = file.size();
   if (size > kLargestManifest) {
-    throw Damaged(fmt::format("{} is damaged: it takes {}, and the limit is {}", path.string(),
+    throw Damaged(std::format("{} is damaged: it takes {}, and the limit is {}", path.string(),
                               size.str(), kLargestManifest.str()));
   }
   return parse_manifest(read_text(file, size, Scratch(std::min(size, kChunk)).range()), path);
@@ -217,7 +216,7 @@ Reader::Reader(const fs::path& folder) : folder_(folder) {
                                [&] { return os::UncachedFile::open(folder / shard.file).size(); });
     if (size == expected) continue;
     throw Damaged(
-        fmt::format("{} is {}: it has {} bytes and should have {}", name_of(folder, shard, size),
+        std::format("{} is {}: it has {} bytes and should have {}", name_of(folder, shard, size),
                     size < expected ? "cut short" : "too long", size.count(), expected.count()));
   }
 }

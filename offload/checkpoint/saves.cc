@@ -1,6 +1,5 @@
 #include "tierline/offload/checkpoint/saves.h"
 
-#include <fmt/format.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
+#include <format>
 #include <mutex>
 #include <system_error>
 #include <utility>
@@ -104,7 +104,7 @@ void remove_earlier(const Save& save) {
   try {
     if (save.step >= 0 && save.keep > 0) rotate(save.path, save.step, save.keep);
   } catch (const std::system_error& error) {
-    os::say(fmt::format("saved {}, but cannot remove an earlier checkpoint: {}",
+    os::say(std::format("saved {}, but cannot remove an earlier checkpoint: {}",
                         save.target().string(), error.code().message()));
   }
 }
@@ -114,7 +114,7 @@ std::string explain(const std::system_error& error, const Save& save) {
   if (code != ENOSPC && code != EDQUOT && code != EFBIG) {
     return error.code().message() + ". Check the path and its drive.";
   }
-  return fmt::format("{}. It needs up to {} there. Free some space, or save to another folder.",
+  return std::format("{}. It needs up to {} there. Free some space, or save to another folder.",
                      error.code().message(), save.layout.manifest.size().str());
 }
 
@@ -130,7 +130,7 @@ void carry_out(Save& save) {
   }
   save.writer.drop_snapshots();
   if (failure) {
-    failure = fmt::format("cannot save {}: {}", save.target().string(), *failure);
+    failure = std::format("cannot save {}: {}", save.target().string(), *failure);
     os::say(*failure);
   }
   await_turn(save);
@@ -201,7 +201,7 @@ void raise_unseen_failures() {
   std::string message;
   for (const auto& each : std::exchange(saves().unseen, {})) {
     message +=
-        fmt::format("{}an earlier save failed: {}", message.empty() ? "" : " And ", *each->failure);
+        std::format("{}an earlier save failed: {}", message.empty() ? "" : " And ", *each->failure);
   }
   if (!message.empty()) throw Error(message);
 }

@@ -1,8 +1,7 @@
 #include "tierline/offload/device/device_tier.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 #include <limits>
 #include <utility>
 
@@ -164,13 +163,13 @@ std::string DeviceTier::shortfall(std::string_view who, Bytes more) {
   // Each of the operator's tensors may leave the rest of a page unused.
   const Bytes needed = std::max(tensors + other, budget_);
   const Bytes advised = (needed + (needed / 16) + (page_ * 4)).round_up(MiB(1));
-  return fmt::format(
+  return std::format(
       "tierline: out of memory on {}: {} needs {} there at once, beside {} that cannot move, and "
       "the budget is {}. {}",
       name_, who, tensors.str(), other.str(), budget_.str(),
       advised <= available_
-          ? fmt::format("Raise --vram to {}M or more.", advised / MiB(1))
-          : fmt::format("That takes {}, more than the device has: make the tensors smaller.",
+          ? std::format("Raise --vram to {}M or more.", advised / MiB(1))
+          : std::format("That takes {}, more than the device has: make the tensors smaller.",
                         advised.str()));
 }
 

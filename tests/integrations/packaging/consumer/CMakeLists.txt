@@ -1,6 +1,6 @@
 # The C++ example as a user builds it, with the tests' scenarios added to the same translation unit,
 # because torch's headers take most of the time.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(TierlineConsumer LANGUAGES CXX)
 
 add_subdirectory(../../../../examples/cpp example)
