@@ -216,8 +216,8 @@ std::vector<std::vector<const Buffer*>> group(const std::vector<Buffer>& buffers
 }
 
 // The length of the JSON, then the JSON, with spaces up to a page.
-std::string header_of(const json::object& tensors) {
-  std::string header = std::string(sizeof(std::uint64_t), ' ') + json::serialize(tensors);
+std::string header_of(std::string_view tensors) {
+  std::string header = std::format(R"({:8}{{"__metadata__":{{"format":"pt"}}{}}})", "", tensors);
   header.resize(Bytes::of(header.size()).round_up(kPage).size(), ' ');
   const std::uint64_t length = header.size() - sizeof length;
   std::memcpy(header.data(), &length, sizeof length);
@@ -229,13 +229,12 @@ void add_shard(std::vector<const Buffer*> buffers, std::size_t& number, Layout& 
   std::ranges::stable_sort(buffers, std::greater(), &Buffer::item_size);
   ShardEntry& entry = layout.manifest.shards.emplace_back();
   Layout::Shard& shard = layout.shards.emplace_back();
-  json::object tensors{{"__metadata__", json::object{{"format", "pt"}}}};
+  std::string tensors;
   Bytes at;
   for (const Buffer* buffer : buffers) {
-    tensors[buffer->name] =
-        json::object{{"dtype", buffer->type},
-                     {"shape", json::value_from(buffer->shape)},
-                     {"data_offsets", json::array{at.count(), (at + buffer->size()).count()}}};
+    tensors += std::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
+                           json::serialize(json::string_view(buffer->name)), buffer->type,
+                           buffer->shape, at.count(), (at + buffer->size()).count());
     at += buffer->size();
     entry.buffers.push_back({buffer->name, buffer->size()});
     if (buffer->size() > Bytes()) {

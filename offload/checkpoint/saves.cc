@@ -10,6 +10,7 @@
 #include <format>
 #include <mutex>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "tierline/allocator/os/process.h"
@@ -119,6 +120,8 @@ std::string explain(const std::system_error& error, const Save& save) {
 }
 
 void carry_out(Save& save) {
+  // A new thread takes its creator's core, and the caller has yet to return.
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
   std::optional<std::string> failure;
   try {
     write(save);
