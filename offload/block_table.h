@@ -45,7 +45,6 @@ class BlockTable {
     bool inherited = false;  // And this process is the child.
     bool ceded = false;      // It is pinned, and the job sets its protection.
     Access last_fault;       // On a ceded part.
-    bool writing = false;    // `copy` is not whole yet.
 
     // For FrozenFrames.
     bool guarded = false;       // Some frames may be read-only although its state is writable.

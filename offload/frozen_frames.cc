@@ -13,6 +13,11 @@ bool overlap(Range a, Range b) {
 
 std::byte* start_of(const std::shared_ptr<FrozenFrame>& frame) { return frame->range.data(); }
 
+void hurry(FrozenFrame& frame) {
+  if (std::exchange(frame.hurried, true)) return;
+  for (const Claimant* claimant : frame.claimants) (*claimant)(frame.range);
+}
+
 }  // namespace
 
 std::uint64_t FrozenFrames::claim(PartId id, PartState state, Range wanted,
@@ -31,10 +36,8 @@ std::uint64_t FrozenFrames::claim(PartId id, PartState state, Range wanted,
     if (place != part.frozen.end() && start_of(*place) == range.data()) {
       frames.push_back(*place);
     } else {
-      frames.push_back(std::make_shared<FrozenFrame>(
-          FrozenFrame{.part = id, .range = range, .live = is_readable(state)}));
-      offer_extent(part, *frames.back());
-      if (is_readable(state)) part.frozen.insert(place, frames.back());
+      frames.push_back(std::make_shared<FrozenFrame>(id, range, state != PartState::kEmpty));
+      if (frames.back()->live) part.frozen.insert(place, frames.back());
     }
     frames.back()->claimants.push_back(&claimant);
   }
@@ -62,27 +65,28 @@ bool FrozenFrames::thaw(PartId id, const void* address, const std::function<Byte
   for (const std::shared_ptr<FrozenFrame>& frame : part.frozen) {
     const Range written{static_cast<std::byte*>(const_cast<void*>(address)), 1};
     if (address != nullptr && !overlap(frame->range, written)) continue;
-    offer_extent(part, *frame);
-    if (set_aside(*frame, room())) continue;
-    thawed = false;
-    if (std::exchange(frame->hurried, true)) continue;
-    for (const Claimant* claimant : frame->claimants) (*claimant)(frame->range);
+    if (frame->readers == 0 && room() >= Bytes::of(frame->range.size())) {
+      set_aside(*frame);
+    } else {
+      thawed = false;
+      hurry(*frame);
+    }
   }
   std::erase_if(part.frozen, [](const auto& frame) { return !frame->live; });
   return thawed;
 }
 
-bool FrozenFrames::set_aside(FrozenFrame& frame, Bytes room) {
+void FrozenFrames::set_aside(FrozenFrame& frame) {
   const Bytes size = Bytes::of(frame.range.size());
-  if (frame.readers > 0 || (room < size && !frame.extent)) return false;
-  if (room >= size) {
-    frame.copy = dram_.stage(size).front();
-    std::memcpy(frame.copy.data(), frame.range.data(), frame.range.size());
-    with_copy_.insert(&frame);
-    copied_ += size;
-  }
+  frame.copy = dram_.stage(size).front();
+  std::memcpy(frame.copy.data(), frame.range.data(), frame.range.size());
   frame.live = false;
-  return true;
+  with_copy_.insert(&frame);
+  copied_ += size;
+}
+
+void FrozenFrames::hurry_copies() {
+  for (FrozenFrame* frame : with_copy_) hurry(*frame);
 }
 
 void FrozenFrames::open(PartId id) {
@@ -94,20 +98,10 @@ void FrozenFrames::open(PartId id) {
     if (end > from) os::protect({from, end}, os::Access::kWrite);
   };
   for (const std::shared_ptr<FrozenFrame>& frame : part.frozen) {
-    offer_extent(part, *frame);
     open_up_to(frame->range.data());
     from = frame->range.data() + frame->range.size();
   }
   open_up_to(part.range.data() + part.range.size());
-}
-
-void FrozenFrames::evict(PartId id) {
-  BlockTable::Part& part = blocks_[id];
-  for (const std::shared_ptr<FrozenFrame>& frame : std::exchange(part.frozen, {})) {
-    offer_extent(part, *frame);
-    frame->live = false;
-  }
-  part.guarded = false;
 }
 
 void FrozenFrames::forget() {
@@ -117,13 +111,6 @@ void FrozenFrames::forget() {
     part.frozen.clear();
     part.block->snapshots = 0;
   });
-}
-
-// A copy of the part that was made while the frame was frozen has the frame's bytes.
-void FrozenFrames::offer_extent(const BlockTable::Part& part, FrozenFrame& frame) {
-  if (frame.extent || part.writing) return;
-  frame.extent = part.copy;
-  frame.extent_offset = Bytes(frame.range.data() - part.range.data());
 }
 
 }  // namespace tierline

@@ -17,15 +17,13 @@ namespace tierline {
 // Is told of a frame that a write is waiting for.
 using Claimant = std::function<void(Range)>;
 
-// Its bytes are in the first of these that applies: `range` if `live`, `copy`, `extent`. With none,
-// they are zeros.
+// Its bytes are its part's if `live`, wherever that is, and else those of `copy`, or else zeros. It
+// never keeps a copy in a lower tier that its part has given up, so a save needs no spill space.
 struct FrozenFrame {
   PartId part{};
   Range range;
   bool live = false;
   Range copy;
-  std::shared_ptr<Extent> extent;
-  Bytes extent_offset;
 
   int readers = 0;  // Of `range`, which must stay as it is meanwhile.
   bool hurried = false;
@@ -47,8 +45,8 @@ class FrozenFrames {
   bool thaw(PartId id, const void* address, const std::function<Bytes()>& room);
   // Makes the part writable, but for the frames that are still frozen.
   void open(PartId id);
-  // Before a clean part loses its frames.
-  void evict(PartId id);
+  // When memory is short: has the saves write first what takes memory of its own.
+  void hurry_copies();
   // In a forked child, where no save goes on.
   void forget();
 
@@ -56,8 +54,7 @@ class FrozenFrames {
   [[nodiscard]] Bytes copied() const { return copied_; }
 
  private:
-  static void offer_extent(const BlockTable::Part& part, FrozenFrame& frame);
-  bool set_aside(FrozenFrame& frame, Bytes room);
+  void set_aside(FrozenFrame& frame);
 
   BlockTable& blocks_;
   Dram& dram_;

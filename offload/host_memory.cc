@@ -90,7 +90,7 @@ void HostMemory::unprotect(PartId id) {
 }
 
 void HostMemory::evict(PartId id) {
-  frozen_.evict(id);
+  blocks_[id].guarded = false;
   release_frames(blocks_[id]);
 }
 
@@ -126,7 +126,6 @@ TierId HostMemory::start_write(PartId id) {
   const Bytes size = Bytes::of(part.range.size());
   const auto [tier, extent] = reserve(size);
   part.copy = extent;
-  part.writing = true;
   os::protect(part.range, os::Access::kRead);
   link(tier).in_flight += size;
   transfers_->start({.part = id, .tier = tier, .extent = part.copy, .from = part.range});
@@ -142,11 +141,7 @@ void HostMemory::start_read(PartId id) {
 void HostMemory::finish(Transfer& transfer) {
   if (transfer.into.empty()) {
     link(transfer.tier).in_flight -= Bytes::of(transfer.from.size());
-    blocks_[transfer.part].writing = false;
-    if (transfer.refused) {
-      blocks_[transfer.part].copy.reset();
-      stop_growing();
-    }
+    if (transfer.refused) stop_growing();
   } else {
     dram_.install(transfer.into, blocks_[transfer.part].range);
   }

@@ -185,7 +185,9 @@ void Runtime::monitor() {
     lock.lock();
     monitor_cpu_ = cpu;
     allowance_.renew();
-    allowance_.enforce(reporter_.has_tensors());
+    if (scheduler_.room() < Bytes()) memory_.frozen().hurry_copies();
+    // Copies for a save go as soon as the disk has taken them.
+    allowance_.enforce(reporter_.has_tensors() && memory_.frozen().copied() == Bytes());
     reporter_.sample(allowance_.balance().resident, memory_.dram().held());
     forks_.reap();
     if (memory_.now() >= next_release) {

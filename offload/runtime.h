@@ -119,6 +119,7 @@ class Runtime final : public Host {
 
   Block* create(Bytes size, Origin origin, bool zeroed, ScopeId* scope = nullptr, Phase phase = {});
   void destroy(Block& block);
+  Bytes room_for_copies();
   void* allocate_small(Bytes size);
   void weigh_allocation(Bytes size);
   void count(const Block& block, std::int64_t sign);

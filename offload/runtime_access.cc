@@ -146,7 +146,7 @@ void Runtime::await(Lock& lock, const void* address, std::size_t size, bool writ
     if (!scheduler_.is_locked(item.part)) return true;
     if (!is_readable(scheduler_.state(item.part))) return false;
     return !write || memory_.frozen().thaw(item.part, whole ? nullptr : address,
-                                           [this] { return scheduler_.room(); });
+                                           [this] { return room_for_copies(); });
   };
   settle();
   wait(lock,

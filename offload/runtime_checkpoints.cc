@@ -51,10 +51,16 @@ class Runtime::Frozen final : public Snapshot {
     if (!frame.live) {
       lock.unlock();
       if (!frame.copy.empty()) return use({frame.copy.subspan(inside.size(), size.size())});
-      if (frame.extent)
-        return use(read_run(*frame.extent, frame.extent_offset + inside, size, scratch));
       std::ranges::fill(scratch.first(size.size()), std::byte{0});
       return use({scratch.first(size.size())});
+    }
+    if (!is_readable(runtime_.scheduler_.state(frame.part))) {
+      const BlockTable::Part& part = runtime_.memory_.blocks()[frame.part];
+      const Bytes place(&range_[offset.size()] - part.range.data());
+      const std::shared_ptr<Extent> extent = part.copy;
+      lock.unlock();
+      // An extent is let go of under the mutex.
+      return finally([&] { use(read_run(*extent, place, size, scratch)); }, [&] { lock.lock(); });
     }
     const auto count_reader = [&](int change) {
       frame.readers += change;
@@ -62,11 +68,12 @@ class Runtime::Frozen final : public Snapshot {
     };
     count_reader(1);
     lock.unlock();
-    use_then(use, {frame.range.subspan(inside.size(), size.size())}, [&] {
-      lock = runtime_.enter();
-      count_reader(-1);
-      settle();
-    });
+    finally([&] { use({frame.range.subspan(inside.size(), size.size())}); },
+            [&] {
+              lock = runtime_.enter();
+              count_reader(-1);
+              settle();
+            });
   }
 
   Bytes release(Bytes offset, Bytes size) override {
@@ -134,6 +141,11 @@ std::unique_ptr<Snapshot> Runtime::freeze(const void* address, Bytes size, Snaps
     return nullptr;
   }
   return std::make_unique<Frozen>(*this, *block, range, std::move(hurry));
+}
+
+// Copies of frozen frames cannot be evicted, so most of the capacity is kept from them.
+Bytes Runtime::room_for_copies() {
+  return std::min(scheduler_.room(), (allowance_.capacity() / 3) - memory_.frozen().copied());
 }
 
 bool Runtime::adopt(void* address, Bytes size, int descriptor, Bytes offset, const Wrap& wrap) {

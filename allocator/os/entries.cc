@@ -66,6 +66,7 @@ FileLock::FileLock(const std::filesystem::path& path, Kind kind)
   do {
     held_ = flock(descriptor_.number(), operation) == 0;
   } while (!held_ && errno == EINTR);
+  busy_ = !held_ && errno == EWOULDBLOCK;
 }
 
 // Closing would leave it to the children that have been forked meanwhile.

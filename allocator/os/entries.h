@@ -42,10 +42,13 @@ class FileLock {
 
   // False too on a file system that has no locks.
   [[nodiscard]] bool held() const { return held_; }
+  // Someone else has it.
+  [[nodiscard]] bool busy() const { return busy_; }
 
  private:
   Descriptor descriptor_;
   bool held_ = false;
+  bool busy_ = false;
 };
 
 }  // namespace tierline::os

@@ -1,6 +1,7 @@
 """Jobs that save and load GPT-2's weights and AdamW state while nothing trains."""
 
 import ctypes
+import mmap
 import os
 import resource
 import time
@@ -50,6 +51,17 @@ def _trim_heap() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
+def _warm_free_memory(size: int) -> None:
+    """A virtual machine hands idle memory to its host, and then pays up to 20 times to touch it.
+
+    That would drown what is measured, for Tierline and for its peers' page cache alike.
+    """
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, _PAGE):
+            memory[offset] = 1
+
+
 def _timed_save(saver: Saver, state: Any, path: Path, resting: int) -> dict[str, Any]:
     _trim_heap()
     # Restarts this process's high-water mark.
@@ -84,6 +96,10 @@ def _time_saves(saver: Saver, state: dict[str, Any], folder: Path, count: int) -
         for _, tensor in tensors_in(state):
             tensor.add_(1)
         disk_seconds = size / disk_speed(folder, size)["write"]
+        # Otherwise the save's first sync frees the blocks of that measurement.
+        remove(path)
+        if len(state) == 1:
+            _warm_free_memory(2 * size)
         saves.append(_timed_save(saver, state, path, resting) | {"disk_seconds": disk_seconds})
     return {"state_bytes": size, "saves": saves}
 
@@ -130,6 +146,7 @@ def load(folder: Path, reduced: bool, saver: str, state_bytes: int) -> dict[str,
     chosen.load(folder / f"{saver}.1")
     _drop_from_cache(folder / saver)
     disk_seconds = state_bytes / disk_speed(folder, state_bytes)["read"]
+    _warm_free_memory(3 * state_bytes)
     start = time.perf_counter()
     state = chosen.load(folder / saver)
     # A mapped file has not been read until each page is touched.

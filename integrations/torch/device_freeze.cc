@@ -57,6 +57,10 @@ TierlineFrozen* freeze_joined(std::span<const TierlineSpan> spans) {
         at::zeros({static_cast<std::int64_t>(kAlwaysManaged - size)}, pieces.front().options()));
   }
   const at::Tensor joined = at::cat(pieces);
+  {
+    const DeviceLock lock;
+    device_memory(joined.device().index()).precede_other_streams();
+  }
   const auto storage = reinterpret_cast<std::uint64_t>(joined.storage().unsafeGetStorageImpl());
   return freeze_span({.storage = storage, .offset = 0, .size = size});
 }

@@ -331,6 +331,16 @@ TierlineFrozen* DeviceMemory::freeze(Allocation& allocation, const TierlineSpan&
   return frozen;
 }
 
+void DeviceMemory::precede_other_streams() const {
+  const c10::Stream current = current_stream();
+  Ordering::Copy queued{std::make_shared<c10::Event>(device_.type()), {current}};
+  queued.end->record(current);
+  for (const std::shared_ptr<Allocation>& each : parts_) {
+    if (!each) continue;
+    for (const c10::Stream stream : each->ordering.streams) queued.precede(stream);
+  }
+}
+
 void DeviceMemory::pin(const std::shared_ptr<Allocation>& allocation, const std::string& who) {
   if (allocation->pinned) return;
   hold({&allocation, 1}, who);

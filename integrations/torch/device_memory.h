@@ -89,6 +89,8 @@ class DeviceMemory {
   void use(Allocation& allocation, bool writes);
   // Null if the span has to be copied instead.
   TierlineFrozen* freeze(Allocation& allocation, const TierlineSpan& span);
+  // Every stream that is known to use the device waits for what the current one has queued.
+  void precede_other_streams() const;
   void pin(const std::shared_ptr<Allocation>& allocation, const std::string& who);
   // For a graph, which keeps addresses: pins every storage, and leaves no copy under way.
   void pin_all();

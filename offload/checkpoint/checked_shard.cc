@@ -1,8 +1,10 @@
 #include "tierline/offload/checkpoint/checked_shard.h"
 
+#include <array>
 #include <format>
 #include <utility>
 
+#include "tierline/offload/checkpoint/crew.h"
 #include "tierline/offload/checkpoint/snapshot.h"
 
 namespace tierline {
@@ -15,19 +17,14 @@ class CheckedShard::CheckingExtent final : public Extent {
   void read(Bytes offset, std::span<const Range> into) const override {
     try {
       extent_->read(offset, into);
-    } catch (const Error& error) {
-      return shard_->fail(std::format("cannot read {}: {}", shard_->name_, error.what()));
-    }
-    const ShardEntry& entry = shard_->entry_;
-    Bytes begin = offset_ + offset;
-    for (const Range range : into) {
-      const Bytes end = begin + Bytes::of(range.size());
-      for (std::int64_t chunk = begin.round_up(kChunk) / kChunk;
-           chunk < entry.chunks() && (kChunk * chunk) + entry.chunk_size(chunk) <= end; ++chunk) {
-        shard_->check(chunk, range.subspan(((kChunk * chunk) - begin).size(),
-                                           entry.chunk_size(chunk).size()));
+      for (const Range range : into) {
+        check(offset_ + offset, range);
+        offset += Bytes::of(range.size());
       }
-      begin = end;
+    } catch (const Damaged&) {
+      throw;
+    } catch (const Error& error) {
+      shard_->fail(std::format("cannot read {}: {}", shard_->name_, error.what()));
     }
   }
 
@@ -39,6 +36,23 @@ class CheckedShard::CheckingExtent final : public Extent {
   }
 
  private:
+  // `range` has the shard's bytes from `begin` on. A chunk that it has only some of is read again.
+  void check(Bytes begin, Range range) const {
+    const ShardEntry& entry = shard_->entry_;
+    const Bytes end = std::min(begin + Bytes::of(range.size()), entry.size());
+    for (std::int64_t chunk = begin / kChunk; begin < end && kChunk * chunk < end; ++chunk) {
+      const Bytes start = kChunk * chunk;
+      const Bytes size = entry.chunk_size(chunk);
+      if (start >= begin && start + size <= end) {
+        shard_->check(chunk, range.subspan((start - begin).size(), size.size()));
+        continue;
+      }
+      const Scratch whole(size);
+      extent_->read(start - offset_, std::array{whole.range()});
+      shard_->check(chunk, whole.range().first(size.size()));
+    }
+  }
+
   std::shared_ptr<CheckedShard> shard_;
   std::shared_ptr<Extent> extent_;
   Bytes offset_;
@@ -81,7 +95,7 @@ void CheckedShard::trust() {
 
 void CheckedShard::fail(const std::string& message) {
   const std::scoped_lock lock(mutex_);
-  if (trusted_) throw Error(message);
+  if (trusted_) throw Damaged(message);
   failure_ = message;
 }
 

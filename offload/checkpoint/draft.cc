@@ -1,7 +1,10 @@
 #include "tierline/offload/checkpoint/draft.h"
 
+#include <sys/utsname.h>
+
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <format>
 #include <random>
 #include <set>
@@ -20,6 +23,14 @@ using LockKind = os::FileLock::Kind;
 
 constexpr std::string_view kDraftPrefix = ".tierline-draft-";
 constexpr int kMostAttempts = 100;
+// Some file systems keep locks for each machine alone, so another's draft must be idle as well.
+constexpr auto kIdleDraftOfAnotherMachine = std::chrono::hours(1);
+
+std::string own_prefix() {
+  utsname machine{};
+  uname(&machine);
+  return std::format("{}{:016x}-", kDraftPrefix, checksum(std::string_view(machine.nodename)));
+}
 
 std::vector<fs::path> shards_in(const fs::path& folder) {
   std::vector<fs::path> shards;
@@ -43,9 +54,12 @@ void remove_if_dead(const fs::path& draft) {
 
 void remove_dead_drafts(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (!entry.path().filename().native().starts_with(kDraftPrefix)) continue;
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(kDraftPrefix)) continue;
     try {
-      if (!entry.is_symlink()) remove_if_dead(entry.path());
+      const auto idle = fs::file_time_type::clock::now() - entry.last_write_time();
+      const bool judged = name.starts_with(own_prefix()) || idle > kIdleDraftOfAnotherMachine;
+      if (judged && !entry.is_symlink()) remove_if_dead(entry.path());
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
       // It has just been committed, or it is another user's.
     }
@@ -84,7 +98,7 @@ Draft::Draft(const fs::path& target) : target_(resolved(target)) {
 bool Draft::begin(const fs::path& home) {
   std::random_device random;
   id_ = std::uniform_int_distribution<std::uint64_t>()(random);
-  folder_ = home / std::format("{}{:016x}", kDraftPrefix, id_);
+  folder_ = home / std::format("{}{:016x}", own_prefix(), id_);
   os::make_folder(folder_);
   try {
     manifest_ = os::UncachedFile::create(folder_ / kManifestName, {});
@@ -136,20 +150,26 @@ void Draft::commit(const Manifest& manifest) {
       throw;
     return merge(manifest);
   }
+  if (!fs::exists(target_ / kManifestName)) throw Error("something has removed its files.");
   os::sync(target_.parent_path());
 }
 
 void Draft::merge(const Manifest& manifest) {
-  const os::FileLock lock(target_, LockKind::kExclusive);
+  const os::FileStamp own_manifest = os::stamp(folder_ / kManifestName);
   std::set<fs::path> own;
-  for (; moved_in_ < manifest.shards.size(); ++moved_in_) {
-    os::rename(folder_ / name(moved_in_), *own.insert(target_ / name(moved_in_)).first);
+  {
+    const os::FileLock lock(target_, LockKind::kShared);
+    for (; moved_in_ < manifest.shards.size(); ++moved_in_) {
+      os::rename(folder_ / name(moved_in_), *own.insert(target_ / name(moved_in_)).first);
+    }
+    os::sync(target_);
+    os::rename(folder_ / kManifestName, target_ / kManifestName);
+    moved_in_ = 0;
+    os::sync(target_);
   }
-  os::sync(target_);
-  os::rename(folder_ / kManifestName, target_ / kManifestName);
-  moved_in_ = 0;
-  os::sync(target_);
   try {
+    const os::FileLock lock(target_, LockKind::kExclusiveIfFree);
+    if (lock.busy() || os::stamp(target_ / kManifestName) != own_manifest) return;
     for (const fs::path& shard : shards_in(target_)) {
       if (!own.contains(shard)) os::remove(shard);
     }
@@ -160,7 +180,8 @@ void Draft::merge(const Manifest& manifest) {
 }
 
 void remove_checkpoint(const fs::path& folder) {
-  const os::FileLock lock(folder, LockKind::kExclusive);
+  const os::FileLock lock(folder, LockKind::kExclusiveIfFree);
+  if (lock.busy()) return;
   // Absent for good before it stops being whole.
   os::remove(folder / kManifestName);
   os::sync(folder);

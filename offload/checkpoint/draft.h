@@ -6,6 +6,9 @@
 // shards have moved in under names that no other save has. Nothing is removed until that rename is
 // durable.
 //
+// Whoever reads a checkpoint or moves shards in has a shared lock on its folder. Removal needs that
+// lock alone and never waits for it, so a stalled reader only leaves files to a later save.
+//
 // A draft is alive while its manifest is there and locked. Any save may remove the others, and one
 // that loses its own before it could lock it begins again.
 #pragma once
@@ -49,7 +52,8 @@ class Draft {
   std::size_t moved_in_ = 0;  // Shards in the target that no manifest there names yet.
 };
 
-// Removes a checkpoint's files and dead drafts, and then its folder if nothing else is in it.
+// Removes a checkpoint's files and dead drafts, and then its folder if nothing else is in it. Does
+// nothing while the checkpoint is being read.
 void remove_checkpoint(const std::filesystem::path& folder);
 
 // Whether a manifest or a shard is in the folder.

@@ -1,5 +1,5 @@
-// Opens a checkpoint, and reads all of it against its checksums. No other process replaces or
-// removes the checkpoint while a Reader has it. Failures throw Damaged, or another Error.
+// Opens a checkpoint, and reads all of it against its checksums. No save removes its
+// shards while a Reader has it. Failures throw Damaged, or another Error.
 #pragma once
 
 #include <filesystem>

@@ -52,7 +52,8 @@ struct Save {
 };
 
 struct Saves {
-  std::mutex starting;
+  // A signal handler may save from within an adapter's callback.
+  std::recursive_mutex starting;
   std::mutex mutex;
   std::condition_variable changed;
   std::deque<Save*> under_way;

@@ -167,16 +167,14 @@ bool ShardWriter::link(std::size_t at, Range scratch) {
   Shard& shard = shards_[at];
   std::optional<KnownShard> known = known_.find(entry(at).header_checksum);
   if (!known) return false;
-  if (known->identity && shard.result.identity) {
-    if (known->identity != shard.result.identity) return false;
-  } else {
-    bool same = true;
-    for (std::size_t chunk = 0; same && chunk < known->sums.size(); ++chunk) {
-      visit_chunk(*shard.snapshot, entry(at), chunk, scratch, [&](const Snapshot::Run& run) {
-        same = entry(at).sum(run.bytes) == known->sums[chunk];
-      });
-    }
-    if (!same) return false;
+  // Other memory may have the same bytes, as a fresh cast of a frozen weight does. What has changed
+  // nearly always differs in its first chunk.
+  const bool untouched = known->identity && known->identity == shard.result.identity;
+  for (std::size_t chunk = 0; !untouched && chunk < known->sums.size(); ++chunk) {
+    ChunkSums& sums = shard.result.sums[chunk];
+    visit_chunk(*shard.snapshot, entry(at), chunk, scratch,
+                [&](const Snapshot::Run& run) { sums = entry(at).sum(run.bytes); });
+    if (sums != known->sums[chunk]) return false;
   }
   try {
     os::link(known->path, path(at));
@@ -200,7 +198,7 @@ void ShardWriter::write_chunk(Lock& lock, std::size_t at, std::size_t chunk, Ran
   const Bytes place = entry(at).header_size + offset;
   bool cloned = false;
   visit_chunk(*shard.snapshot, entry(at), chunk, scratch, [&](const Snapshot::Run& run) {
-    shard.result.sums[chunk] = entry(at).sum(run.bytes);
+    if (shard.result.sums[chunk].empty()) shard.result.sums[chunk] = entry(at).sum(run.bytes);
     const Bytes pages = size.round_up(kPage);
     cloned =
         run.extent != nullptr && run.extent->share(run.extent_offset, pages, *shard.file, place);

@@ -54,10 +54,10 @@ class Snapshot {
     return {pages.subspan(skew.size(), size.size()), &extent, offset};
   }
 
-  // `after` runs whether or not `use` throws.
-  static void use_then(const Use& use, const Run& run, const std::function<void()>& after) {
+  // `after` runs whether or not `action` throws.
+  static void finally(const std::function<void()>& action, const std::function<void()>& after) {
     try {
-      use(run);
+      action();
     } catch (...) {
       after();
       throw;

@@ -50,12 +50,13 @@ void Staging::visit(std::span<const PartId> claimed, Bytes offset, Bytes most, R
   ++readers_;
   lock.unlock();
   await(saved, true);
-  Snapshot::use_then(use, run, [&] {
-    lock.lock();
-    --found.readers;
-    --readers_;
-    progress_.notify_all();
-  });
+  Snapshot::finally([&] { use(run); },
+                    [&] {
+                      lock.lock();
+                      --found.readers;
+                      --readers_;
+                      progress_.notify_all();
+                    });
 }
 
 }  // namespace tierline

@@ -5,6 +5,8 @@
 #include <array>
 
 #include "support/failures.h"
+#include "support/fuzzing.h"
+#include "support/memory_tree.h"
 #include "support/scratch_tree.h"
 
 namespace tierline {
@@ -152,6 +154,32 @@ TEST_F(TraceTest, CorruptAtAnyByteItIsRefusedOrGivesWellFormedEvents) {
     }
   }
   EXPECT_GT(refused, 0);
+}
+
+TEST_F(TraceTest, MangledAtRandomItIsRefusedOrGivesWellFormedEventsInOrder) {
+  const MemoryTree memory;
+  path = memory.root() / "trace";
+  const unsigned rounds = fuzz_rounds(2000);
+  unsigned refused = 0;
+  for (unsigned seed = 0; seed < rounds; ++seed) {
+    std::mt19937 random(seed);
+    write_file(path, mangled(bytes, random, kHeaderSize));
+    try {
+      TraceReader reader(path);
+      for (Duration last{}; const std::optional<Event> event = reader.next(); last = event->time) {
+        const auto has_size = [](const Item& item) { return item.size >= Bytes(); };
+        ASSERT_TRUE(event->time >= last && std::ranges::all_of(event->items, has_size)) << seed;
+        ASSERT_TRUE(event->phase <= Phase::kNoGrad && event->origin <= Origin::kMalloc) << seed;
+        ASSERT_TRUE(event->kind != Kind::kBegin || index(event->op) < reader.operators().size());
+      }
+    } catch (const Error& error) {
+      ASSERT_TRUE(mentions(error.what(), path.string())) << seed;
+      ++refused;
+    }
+  }
+  RecordProperty("refused", std::to_string(refused));
+  EXPECT_GT(refused, rounds / 10);
+  EXPECT_LT(refused, rounds - (rounds / 10));
 }
 
 TEST_F(TraceTest, NumbersOutOfRangeAreRefused) {

@@ -34,6 +34,10 @@ def test_frees_and_unannounced_writes_do_not_reach_a_save(lab):
     case(lab, "freed_or_written_unseen").assert_same()
 
 
+def test_a_write_on_another_stream_does_not_reach_a_save(lab):
+    case(lab, "written_on_another_stream").assert_same()
+
+
 def test_an_unchanged_tensor_is_not_written_again(lab):
     saved = case(lab, "frozen_base")
     saved.assert_same()

@@ -11,6 +11,7 @@
 #include "support/memory_tree.h"
 #include "support/turnstile.h"
 #include "tierline/offload/checkpoint/draft.h"
+#include "tierline/offload/checkpoint/reader.h"
 #include "tierline/offload/checkpoint/series.h"
 #include "tierline/offload/checkpoint/termination.h"
 
@@ -59,6 +60,53 @@ TEST_F(Saves, ADraftThatIsAliveIsLeftAlone) {
   const Draft draft(tree.root() / "other");
   Saving(path, tensors).wait();
   EXPECT_TRUE(exists(draft.folder() / kManifestName));
+}
+
+TEST_F(Saves, AnotherMachinesDraftIsRemovedOnlyOnceItIsIdle) {
+  const fs::path draft = tree.root() / ".tierline-draft-0123456789abcdef-0123456789abcdef";
+  create_directory(draft);
+  Saving(path, tensors).wait();
+  ASSERT_TRUE(exists(draft));
+  last_write_time(draft, last_write_time(draft) - std::chrono::hours(2));
+  Saving(tree.root() / "other", tensors).wait();
+  EXPECT_FALSE(exists(draft));
+}
+
+TEST_F(Saves, OneWhoseManifestIsRemovedMeanwhileFails) {
+  Draft draft(path);
+  remove(draft.folder() / kManifestName);
+  EXPECT_TRUE(mentions(message_of([&] { draft.commit({.state = "1"}); }), "removed its files"));
+}
+
+TEST_F(Saves, AStalledReaderHoldsUpNoSaveAndKeepsItsFiles) {
+  Saving(step_folder(path, 1), tensors).wait();
+  std::optional<Reader> reader(step_folder(path, 1));
+  weight[0] = 'V';
+  Saving(step_folder(path, 1), tensors).wait();
+  Saving(step_folder(path, 2), tensors).wait();
+  rotate(path, 2, 1);
+  EXPECT_NO_THROW(reader->verify());
+  reader.reset();
+  rotate(path, 2, 1);
+  EXPECT_EQ(steps_in(path), Steps{2});
+}
+
+TEST_F(Saves, OneMayBeginWithinTheCallbackOfAnother) {
+  const auto read = [](void* inner, const TierlineSpan*, std::size_t, void* to) {
+    Saving(*static_cast<fs::path*>(inner), {}).wait();
+    *static_cast<char*>(to) = 'x';
+    return true;
+  };
+  fs::path inner = tree.root() / "inner";
+  const TierlineSaveRequest request{
+      path.c_str(),
+      -1,
+      0,
+      R"({"state": 1, "views": [["t", 1, 0, "uint8", 1, [1], [1], "gpu"]]})",
+      {&inner, read, nullptr}};
+  await_save(*start_save(request, nullptr));
+  EXPECT_EQ(read_back(path), Values{"x"});
+  EXPECT_TRUE(exists(inner));
 }
 
 TEST_F(Saves, OneWhoseDraftIsClearedBeforeItIsLockedBeginsAgain) {

@@ -7,7 +7,19 @@ import rig
 import torch
 from extension import Address, scale_add
 from nets import STEPS, Transformer
-from rig import BACKEND, CUDA, DEVICE, TIERED, digest, main, note, pattern, scenario, stall
+from rig import (
+    BACKEND,
+    CUDA,
+    DEVICE,
+    TIERED,
+    digest,
+    main,
+    note,
+    other_stream,
+    pattern,
+    scenario,
+    stall,
+)
 from torch.utils._pytree import tree_leaves
 
 import tierline
@@ -99,6 +111,28 @@ def freed_or_written_unseen():
     state["freed"].untyped_storage().resize_(0)
     for target in (*kept, flat[: len(source)]):
         scale_add(target, source, 2.0)
+    return digest_of(load())
+
+
+@scenario(seeds=SEEDS)
+def written_on_another_stream():
+    state = {"large": pattern(1 / 16), "small": torch.ones(8, device=DEVICE)}
+    other, current = other_stream(), torch.accelerator.current_stream()
+
+    def update():
+        with other:
+            for tensor in state.values():
+                tensor += 1
+
+    other.wait_stream(current)
+    update()
+    BACKEND.synchronize()
+    stall()
+    load = save(state, "streams")
+    if not TIERED:
+        other.wait_stream(current)
+    update()
+    BACKEND.synchronize()
     return digest_of(load())
 
 

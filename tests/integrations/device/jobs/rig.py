@@ -6,6 +6,7 @@ As in support.scenarios, what a scenario returns must equal stock, and what may 
 
 import ctypes
 import faulthandler
+import functools
 import gc
 import json
 import os
@@ -87,6 +88,12 @@ def pattern(share, first=0):
 def push_out():
     """Takes so much of --vram that no tensor above a quarter of it can stay."""
     torch.ones(VRAM * 3 // 4, dtype=torch.uint8, device=DEVICE)
+
+
+@functools.cache
+def other_stream():
+    """One for all seeds: each of the test device's is a thread, with memory of its own."""
+    return torch.Stream(DEVICE)
 
 
 def stall():

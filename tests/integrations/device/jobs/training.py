@@ -1,6 +1,5 @@
 """Training at a fifth of the device memory that stock needs, with the host's limited too."""
 
-import functools
 import os
 import random
 
@@ -8,7 +7,19 @@ import rig
 import torch
 from extension import Unannounced
 from nets import TOKENS, WIDTH, ConvNet, Transformer, train
-from rig import BACKEND, CUDA, DEVICE, digest, main, note, pattern, scenario, stall, violations
+from rig import (
+    BACKEND,
+    CUDA,
+    DEVICE,
+    digest,
+    main,
+    note,
+    other_stream,
+    pattern,
+    scenario,
+    stall,
+    violations,
+)
 from torch import nn
 
 SEEDS = int(os.environ["SCENARIOS_SEEDS"])
@@ -73,12 +84,6 @@ class Branch(nn.Module):
         aside.record_stream(current)
         # A plain sum would hand both streams one gradient, which autograd then adds to in place.
         return aside * 0.75 + beside * 0.25
-
-
-@functools.cache
-def other_stream():
-    """One for all seeds: each of the test device's is a thread, with memory of its own."""
-    return torch.Stream(DEVICE)
 
 
 @scenario(at_a_fifth=True, seeds=SEEDS)
