@@ -37,9 +37,12 @@ void Dram::back(Range range, bool zeroed) {
 }
 
 Dram::Staged Dram::stage(Bytes size) {
+  // Frames are zeroed by the threads that fill them, side by side. The ledger takes them to be
+  // resident already, which is safe only well below the limit.
+  const bool lazily = held_ + size < limit_ - (limit_ / 4);
   Staged frames;
   for (Bytes left = size; left > Bytes(); left -= frame_size_) {
-    const Frame frame = take(std::min(left, frame_size_));
+    const Frame frame = take(std::min(left, frame_size_), lazily);
     if (!frame.writable) os::protect(frame.range, os::Access::kWrite);
     frames.push_back(frame.range);
   }
@@ -123,11 +126,11 @@ std::vector<Range> Dram::frames_of(Range range) const {
   return frames;
 }
 
-Dram::Frame Dram::take(Bytes size) {
+Dram::Frame Dram::take(Bytes size, bool lazily) {
   if (spare_.contains(size) || break_up_shelved(size)) return pop_newest(spare_, spare_.find(size));
   trim_to(limit_ - size);
   const Range fresh = vacant_slot(size);
-  os::populate(fresh);
+  lazily ? os::prepare(fresh) : os::populate(fresh);
   held_ += size;
   zeroed_ += size;
   ++frames_;

@@ -68,7 +68,8 @@ class Dram {
   };
 
   [[nodiscard]] std::vector<Range> frames_of(Range range) const;
-  Frame take(Bytes size);
+  // Fresh memory is left to whoever fills it if `lazily`.
+  Frame take(Bytes size, bool lazily = false);
   void place(Range frame, std::byte* to);
   Range vacant_slot(Bytes size);
   // Breaks up the oldest shelved block that has a frame of this size, or of any size.

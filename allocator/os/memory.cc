@@ -69,15 +69,19 @@ void unmap(Range range) {
 
 void clear(Range range) { map_over(range, PROT_NONE); }
 
-void populate(Range range, int node) {
+void prepare(Range range) {
   map_over(range, PROT_READ | PROT_WRITE);
+  madvise(range.data(), range.size(), MADV_HUGEPAGE);
+}
+
+void populate(Range range, int node) {
+  prepare(range);
   if (node >= 0 && node < std::numeric_limits<unsigned long>::digits - 1) {
     const unsigned long nodes = 1UL << node;
     // Containers may deny this call, which costs speed only.
     syscall(SYS_mbind, range.data(), range.size(), MPOL_PREFERRED, &nodes, sizeof nodes * 8, 0);
   }
-  // Both are only faster ways to the same result, and older kernels refuse them.
-  madvise(range.data(), range.size(), MADV_HUGEPAGE);
+  // This is only a faster way to the same result, and older kernels refuse it.
   if (madvise(range.data(), range.size(), MADV_POPULATE_WRITE) == 0) return;
   for (std::size_t at = 0; at < range.size(); at += kPage.size()) {
     *static_cast<volatile std::byte*>(&range[at]) = std::byte{0};

@@ -32,6 +32,9 @@ void clear(Range range);
 // It comes from the NUMA node `node` if that is not -1 and has some.
 void populate(Range range, int node = -1);
 
+// The same, but each page becomes resident only when it is touched.
+void prepare(Range range);
+
 // Makes the first touch of someone else's untouched memory cheaper. It need not be aligned.
 void prefer_huge_pages(void* address, Bytes size);
 

@@ -88,7 +88,7 @@ class Reader::Pass {
     work_as_crew(
         runtime_, chunks,
         [this](Range scratch) {
-          while (const std::optional<Task> task = next(scratch)) carry_out(*task, scratch);
+          while (const std::optional<Task> task = next()) carry_out(*task, scratch);
         },
         [this] {
           const std::scoped_lock lock(mutex_);
@@ -120,13 +120,13 @@ class Reader::Pass {
     std::int64_t end = 0;
   };
 
-  std::optional<Task> next(Range scratch) {
+  std::optional<Task> next() {
     const std::scoped_lock lock(mutex_);
     if (stopped_) return std::nullopt;
     if (last_.entry == nullptr || last_.end == last_.entry->chunks()) {
       if (shards_.size() == entries_.size()) return std::nullopt;
       const ShardEntry& entry = entries_[shards_.size()];
-      last_ = reading(name_of(folder_, entry), [&] { return open(entry, scratch); });
+      last_ = reading(name_of(folder_, entry), [&] { return open(entry); });
     }
     last_.first = last_.end;
     last_.end = std::min(last_.first + (last_.adopted ? runtime_->part_size() / kChunk : 1),
@@ -135,15 +135,12 @@ class Reader::Pass {
     return last_;
   }
 
-  Task open(const ShardEntry& entry, Range scratch) {
+  Task open(const ShardEntry& entry) {
     const fs::path path = folder_ / entry.file;
     const os::FileStamp stamp = os::stamp(path);
     Task task{.entry = &entry,
               .shard = std::make_shared<CheckedShard>(entry, name_of(folder_, entry)),
               .file = std::make_shared<os::UncachedFile>(os::UncachedFile::open(path))};
-    if (checksum(read_text(*task.file, entry.header_size, scratch)) != entry.header_checksum) {
-      throw Damaged(name_of(folder_, entry) + " is damaged: its header's checksum does not match");
-    }
     shards_.push_back(task.shard);
     known_.push_back({.stamp = stamp});
     if (addresses_.empty()) return task;
@@ -158,7 +155,16 @@ class Reader::Pass {
     return task;
   }
 
+  static void check_header(const Task& task, Range scratch) {
+    const std::string header = reading(task.shard->name(), [&] {
+      return read_text(*task.file, task.entry->header_size, scratch);
+    });
+    if (checksum(header) == task.entry->header_checksum) return;
+    throw Damaged(task.shard->name() + " is damaged: its header's checksum does not match");
+  }
+
   void carry_out(const Task& task, Range scratch) {
+    if (task.first == 0) check_header(task, scratch);
     if (task.adopted) runtime_->fetch_if_room(place(task, 0, task.first));
     for (std::int64_t chunk = task.first; chunk < task.end; ++chunk) {
       if (task.adopted && task.shard->has_read(chunk)) continue;

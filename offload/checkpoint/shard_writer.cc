@@ -79,6 +79,9 @@ std::vector<KnownShard> ShardWriter::write(const std::filesystem::path& folder, 
         stopped_ = true;
         changed_.notify_all();
       });
+  // At the end, where one commit of the file system's journal serves them all. A linked shard may
+  // be one that was copied there just before it was loaded.
+  for (std::size_t at = 0; at < shards_.size(); ++at) os::sync(path(at));
   std::vector<KnownShard> written;
   written.reserve(shards_.size());
   for (Shard& shard : shards_) written.push_back(std::move(shard.result));
@@ -221,9 +224,7 @@ void ShardWriter::finish(Lock& lock, std::size_t at) {
   if (shard.file) {
     const Bytes size = entry(at).header_size + entry(at).size();
     if (size % kPage != Bytes()) shard.file->resize(size);
-    std::exchange(shard.file, std::nullopt)->descriptor().sync();
-  } else {
-    os::sync(path(at));  // One that was loaded may have been copied there a moment ago.
+    shard.file.reset();
   }
   shard.result.stamp = os::stamp(path(at));
   for (std::size_t buffer = 0; buffer < entry(at).buffers.size(); ++buffer) {
