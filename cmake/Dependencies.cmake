@@ -3,6 +3,7 @@ find_package(Threads REQUIRED)
 find_package(CLI11 2.1 CONFIG QUIET)
 find_package(Boost 1.75 CONFIG QUIET)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
+find_path(HWY_INCLUDE_DIR hwy/highway.h)
 
 set(missing "")
 if(NOT CLI11_FOUND)
@@ -14,10 +15,14 @@ endif()
 if(NOT XXHASH_INCLUDE_DIR)
   list(APPEND missing libxxhash-dev)
 endif()
+if(NOT HWY_INCLUDE_DIR)
+  list(APPEND missing libhwy-dev)
+endif()
 if(missing)
   list(JOIN missing " " missing)
   message(FATAL_ERROR
-    "Tierline needs the headers of CLI11 2.1, xxHash 0.8 and Boost 1.75, or later. Run:\n"
+    "Tierline needs the headers of CLI11 2.1, xxHash 0.8, Highway 1.0 and Boost 1.75, or later. "
+    "Run:\n"
     "  sudo apt-get install ${missing}\n"
     "On Debian 12, whose libboost-dev is too old, that package is libboost1.81-dev.")
 endif()

@@ -6,6 +6,7 @@ install(TARGETS tierline tierline_preload LIBRARY DESTINATION lib)
 
 install(FILES allocator/units.h allocator/units_text.h DESTINATION include/tierline/allocator)
 install(FILES offload/api.h offload/checkpoint_api.h offload/device_api.h offload/json_api.h
+              offload/optim_api.h
         DESTINATION include/tierline/offload)
 install(FILES offload/libc/patch.h DESTINATION include/tierline/offload/libc)
 install(FILES integrations/torch/torch.h DESTINATION include/tierline)

@@ -1,5 +1,5 @@
-tierline_layer(offload ABOVE policy FOLDERS checkpoint device libc)
-target_include_directories(tierline_offload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+tierline_layer(offload ABOVE policy FOLDERS checkpoint device libc optim)
+target_include_directories(tierline_offload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${HWY_INCLUDE_DIR})
 tierline_precompile(tierline_offload)
 set_source_files_properties(checkpoint/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2
                             SKIP_PRECOMPILE_HEADERS ON)
