@@ -5,6 +5,7 @@ Importing this package neither imports torch nor starts anything.
 
 from __future__ import annotations
 
+import importlib
 import json
 from collections.abc import Iterable, Iterator
 from os import PathLike, fsencode
@@ -105,6 +106,13 @@ def load(path: AnyPath, map_location: str | torch.device | None = None) -> Any:
     from tierline.checkpoint import loading
 
     return loading.load(absolute_path(path, "tierline.load(path)"), map_location)
+
+
+def __getattr__(name: str) -> Any:
+    """`tierline.optim` imports torch, and so waits until it is used."""
+    if name != "optim":
+        raise AttributeError(f"module 'tierline' has no attribute {name!r}")
+    return importlib.import_module("tierline.optim")
 
 
 def _texts(value: object) -> Iterator[bytes]:

@@ -54,16 +54,20 @@ def check_budget() -> None:
     check(library().tierline_check_budget())
 
 
-def attach(plugin: str) -> ctypes.CDLL:
-    """Loads the plugin. The libraries that it names, ours and torch's, are loaded already."""
-    global attached_plugin
+def load_plugin(plugin: str) -> ctypes.CDLL:
+    """The libraries that it names, ours and torch's, are loaded already."""
     try:
-        loaded = ctypes.CDLL(plugin)
+        return ctypes.CDLL(plugin)
     except OSError as error:
         raise TierlineError(
             f"cannot load the torch plugin ({error}); delete {os.path.dirname(plugin)} to have it "
             "built again, with CXX naming a compiler that suits this Python's libstdc++"
         ) from None
+
+
+def attach(plugin: str) -> ctypes.CDLL:
+    global attached_plugin
+    loaded = load_plugin(plugin)
     loaded.tierline_torch_attach.restype = ctypes.c_char_p
     loaded.tierline_torch_has_device.restype = ctypes.c_bool
     check(loaded.tierline_torch_attach())

@@ -15,6 +15,14 @@ def test_a_custom_function_is_still_compiled_whole(lab):
     moved(lab, "compiled_function")
 
 
+def test_the_host_optimizer_keeps_its_state_off_the_device(lab):
+    case = lab.case("features.py", "host_optimizer")
+    case.assert_same()
+    (first, second), places = case.result
+    assert first[0] == first[1] != second[0] == second[1]
+    assert places == ["cpu"]
+
+
 def test_collectives_find_and_keep_their_operands(lab):
     *_, stayed = moved(lab, "collectives").result
     assert stayed

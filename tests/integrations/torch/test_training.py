@@ -21,7 +21,9 @@ def test_the_model_learns_and_equals_stock_after_every_step(pair):
     assert losses[-1] < losses[0] / 2
 
 
-@pytest.mark.parametrize("optimizer", ["sgd_with_momentum", "adafactor", "muon", "own_optimizer"])
+@pytest.mark.parametrize(
+    "optimizer", ["sgd_with_momentum", "adafactor", "muon", "own_optimizer", "host_adamw"]
+)
 def test_any_optimizer_works_unchanged(pair, optimizer):
     pair.assert_same_while_moving(optimizer)
 

@@ -9,6 +9,8 @@ from torch import distributed, nn
 from torch._C._distributed_c10d import FakeProcessGroup
 from torch.distributed.fsdp import fully_shard
 
+import tierline
+
 COMPILER = "inductor" if CUDA else "aot_eager"
 
 
@@ -26,6 +28,27 @@ def compiled():
         return x.square().mean()
 
     return train(model, call=call)
+
+
+@scenario
+def host_optimizer():
+    """Whether each step gives what the same optimizer gives for copies on the CPU."""
+    model = Stack().to(DEVICE, torch.bfloat16)
+    twins = [nn.Parameter(each.detach().cpu()) for each in model.parameters()]
+    optimizers = [
+        tierline.optim.AdamW(each, max_grad_norm=1) for each in (model.parameters(), twins)
+    ]
+    digests = []
+    for _ in range(2):
+        model(model.batch().to(DEVICE, torch.bfloat16)).backward()
+        for twin, parameter in zip(twins, model.parameters(), strict=True):
+            twin.grad = parameter.grad.cpu()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        digests.append([digest(model.parameters()), digest(twins)])
+    places = {each.device.type for state in optimizers[0].state.values() for each in state.values()}
+    return [digests, sorted(places)]
 
 
 class Cube(torch.autograd.Function):

@@ -8,6 +8,8 @@ from support.residency import spill_files
 from support.scenarios import TIERED, digest, main, note, scenario, stats
 from torch import nn, optim
 
+import tierline
+
 
 @scenario
 def adamw():
@@ -36,6 +38,12 @@ def fused_adamw():
 def sgd_with_momentum():
     model = Stack()
     return train(model, optim.SGD(model.parameters(), lr=0.1, momentum=0.9, nesterov=True))
+
+
+@scenario
+def host_adamw():
+    model = Stack()
+    return train(model, tierline.optim.AdamW(model.parameters(), max_grad_norm=0.1))
 
 
 @scenario
