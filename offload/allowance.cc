@@ -21,6 +21,9 @@ constexpr Duration kAsking = milliseconds(100);
 // no room for that, it is stopped after the grace period.
 constexpr Duration kPatience = milliseconds(250);
 constexpr Duration kGrace = std::chrono::seconds(4);
+// On a busy machine one survey of many processes takes seconds, and what they do meanwhile is
+// counted twice. So the grace period also lasts for this many.
+constexpr int kSurveysOfGrace = 100;
 // How fast memory that we do not allocate is assumed to grow, in bytes per second.
 constexpr double kFastestGrowth = 4e9;
 
@@ -103,8 +106,12 @@ void Allowance::enforce(bool has_tensors) {
   const bool over =
       balance_.own_fixed > budget_ || (has_tensors && (starved || balance_.resident > budget_));
   if (!over) return over_since_.reset();
-  if (!over_since_) over_since_ = now;
-  if (asked_for_ && now - *over_since_ >= kGrace) throw Error(complaint({}));
+  if (!over_since_) {
+    over_since_ = now;
+    surveys_over_ = 0;
+  }
+  const bool lasting = ++surveys_over_ >= kSurveysOfGrace && now - *over_since_ >= kGrace;
+  if (asked_for_ && lasting) throw Error(complaint({}));
 }
 
 Duration Allowance::pause() const {

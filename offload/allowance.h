@@ -67,6 +67,7 @@ class Allowance {
   std::optional<Duration> short_at_;
   std::optional<Duration> starved_since_;
   std::optional<Duration> over_since_;
+  std::int64_t surveys_over_ = 0;
 };
 
 }  // namespace tierline
