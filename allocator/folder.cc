@@ -39,7 +39,7 @@ bool is_folder(std::string_view name) {
 
 bool starts_like_size(std::string_view text) {
   text = detail::trim(text.substr(0, text.find_first_of(kSeparators)));
-  return text.find_first_of("0123456789") == 0 && text.find('/') == std::string_view::npos;
+  return text.find_first_of("0123456789") == 0 && !text.contains('/');
 }
 
 std::size_t next_separator(std::string_view text, std::size_t from) {
@@ -176,7 +176,7 @@ std::vector<NamedFolder> read_folder_list(std::string_view text) {
       std::format("cannot read '{}' as folders; write DIR or DIR:SIZE", text);
   if (name.empty()) throw Error(fallback);
   const bool after_colon = name.data() > text.data() && text[name.data() - text.data() - 1] == ':';
-  if (after_colon && name.find('/') == std::string_view::npos) {
+  if (after_colon && !name.contains('/')) {
     throw Error(std::format("'{}' is neither a size nor a folder; write DIR or DIR:SIZE", name));
   }
   const fs::path path = absolute_user_path(name);

@@ -48,6 +48,7 @@ inline Bytes Bytes::parse(std::string_view text, std::optional<Bytes> whole) {
   };
   const std::string_view size = detail::trim(text);
   if (size.starts_with('-')) throw refuse("it is negative; write a size such as 2G");
+  // NOLINTNEXTLINE(readability-container-contains): this header keeps to C++20.
   if (size.find(',') != std::string_view::npos) {
     throw refuse("a comma may mark decimals or thousands; write it like 1.5G or 1500M");
   }

@@ -1,9 +1,13 @@
-# For sanitizer builds, which are two of every test run. The others show a missing include.
-function(tierline_precompile target)
-  if(TIERLINE_SANITIZE)
-    target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <condition_variable> <deque>
-      <filesystem> <format> <functional> <map> <memory> <random> <ranges> <thread> ${ARGN})
-  endif()
+# Compiles each folder of `target` as one file, since headers take most of a compiler's time. So
+# the files of a folder cannot share a private name.
+function(tierline_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP "${group}")
+  endforeach()
 endfunction()
 
 # Declares the current folder as the layer `name`: a static library `tierline_<name>` whose
@@ -20,6 +24,7 @@ function(tierline_layer name)
   list(TRANSFORM layer_FOLDERS APPEND /*.cc OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS *.cc ${patterns})
   add_library(tierline_${name} STATIC ${sources})
+  tierline_compile_by_folder(tierline_${name})
   target_include_directories(tierline_${name} PUBLIC ${root})
   target_link_libraries(tierline_${name} PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
                         PRIVATE Boost::headers)

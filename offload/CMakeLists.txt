@@ -1,8 +1,9 @@
 tierline_layer(offload ABOVE policy FOLDERS checkpoint device libc optim)
 target_include_directories(tierline_offload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${HWY_INCLUDE_DIR})
-tierline_precompile(tierline_offload)
-set_source_files_properties(checkpoint/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2
-                            SKIP_PRECOMPILE_HEADERS ON)
+# These define macros that change the headers that they include.
+set_source_files_properties(checkpoint/checksum.cc checkpoint/checksum_avx2.cc json.cc
+                            optim/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(checkpoint/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
 
 # libtierline.so, the one runtime of a process. It exports api.h and nothing else, and carries its
 # own C++ library, so that preloading it never decides which libstdc++ the job gets.

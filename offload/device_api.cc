@@ -103,8 +103,8 @@ TierlineFrozen* tierline_device_freeze(TierlineDevice* device, std::uint32_t par
                                        std::size_t offset, std::size_t size,
                                        bool at_once) noexcept {
   return on(device, [&](DeviceTier& tier) {
-    return new TierlineFrozen{
-        tier.freeze(part_id(part), Bytes::of(offset), Bytes::of(size), at_once)};
+    auto snapshot = tier.freeze(part_id(part), Bytes::of(offset), Bytes::of(size), at_once);
+    return std::make_unique<TierlineFrozen>(std::move(snapshot)).release();
   });
 }
 

@@ -2,12 +2,11 @@
 
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
-#include <exception>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "tierline/allocator/units.h"
+#include "tierline/offload/instance.h"
 
 namespace tierline {
 namespace {
@@ -25,17 +24,6 @@ struct JsonOutput {
 };
 
 thread_local JsonOutput kept;
-
-template <typename Call>
-const char* message_from(Call call) noexcept {
-  try {
-    call();
-    return nullptr;
-  } catch (const std::exception& error) {
-    kept.text = error.what();
-    return kept.text.c_str();
-  }
-}
 
 Token sized(TierlineJsonKind kind, std::size_t size, const char* text = nullptr) {
   return {kind, static_cast<std::int64_t>(size), text};

@@ -7,7 +7,7 @@ foreach(layer allocator profiler policy offload)
   add_executable(${layer}_tests ${sources} support/sanitizer_options.cc)
   target_include_directories(${layer}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${layer}_tests PRIVATE tierline_${layer} GTest::gmock_main Boost::headers)
-  tierline_precompile(${layer}_tests <gmock/gmock.h>)
+  tierline_compile_by_folder(${layer}_tests)
   gtest_discover_tests(${layer}_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 endforeach()
 

@@ -14,12 +14,10 @@
 namespace tierline::os {
 namespace {
 
-[[noreturn]] void fail() { throw std::system_error(errno, std::generic_category()); }
-
 Descriptor open_entry(const std::filesystem::path& path, int access) {
   const int number =
       sabotaged(Call::kOpen) ? -1 : open(path.c_str(), access | O_CLOEXEC | O_NONBLOCK);
-  if (number < 0) fail();
+  if (number < 0) throw_errno();
   return Descriptor(number);
 }
 
@@ -27,21 +25,21 @@ Descriptor open_entry(const std::filesystem::path& path, int access) {
 
 bool make_folder(const std::filesystem::path& path) {
   if (!sabotaged(Call::kCreate) && mkdir(path.c_str(), 0777) == 0) return true;
-  if (errno != EEXIST) fail();
+  if (errno != EEXIST) throw_errno();
   return false;
 }
 
 void rename(const std::filesystem::path& from, const std::filesystem::path& to) {
-  if (sabotaged(Call::kRename) || std::rename(from.c_str(), to.c_str()) != 0) fail();
+  if (sabotaged(Call::kRename) || std::rename(from.c_str(), to.c_str()) != 0) throw_errno();
 }
 
 void link(const std::filesystem::path& from, const std::filesystem::path& to) {
-  if (sabotaged(Call::kLink) || ::link(from.c_str(), to.c_str()) != 0) fail();
+  if (sabotaged(Call::kLink) || ::link(from.c_str(), to.c_str()) != 0) throw_errno();
 }
 
 bool remove(const std::filesystem::path& path) {
   if (!sabotaged(Call::kRemove) && std::remove(path.c_str()) == 0) return true;
-  if (errno != ENOENT && errno != ENOTEMPTY) fail();
+  if (errno != ENOENT && errno != ENOTEMPTY) throw_errno();
   return false;
 }
 
@@ -49,7 +47,7 @@ void sync(const std::filesystem::path& path) { open_entry(path, O_RDONLY).sync()
 
 FileStamp stamp(const std::filesystem::path& path) {
   struct stat status{};
-  if (lstat(path.c_str(), &status) != 0) fail();
+  if (lstat(path.c_str(), &status) != 0) throw_errno();
   return {
       .device = status.st_dev,
       .inode = status.st_ino,

@@ -25,8 +25,6 @@ namespace {
 
 constexpr int kFirstPrivateDescriptor = 512;
 
-[[noreturn]] void fail() { throw std::system_error(errno, std::generic_category()); }
-
 std::string link_to(int descriptor) { return std::format("/proc/self/fd/{}", descriptor); }
 
 // What is left of `ranges` after `done` bytes, cut off at `most`.
@@ -58,7 +56,7 @@ Bytes transfer(Call call, int descriptor, Bytes offset, std::span<const Range> r
                       vectors.size(), offset.size() + start, 0);
     }
     if (moved < 0 && errno == EINTR) continue;
-    if (moved < 0) fail();
+    if (moved < 0) throw_errno();
     if (start + static_cast<std::size_t>(moved) <= done) break;
     done = start + static_cast<std::size_t>(moved);
   }
@@ -112,16 +110,16 @@ bool Descriptor::move_beyond_limit() {
 
 void Descriptor::sync() const {
   if (sabotaged(Call::kSync)) {
-    if (errno != kPretend) fail();
+    if (errno != kPretend) throw_errno();
     return;
   }
   // EINVAL: this file system has no way to sync a folder.
-  if (fsync(number_) != 0 && errno != EINVAL) fail();
+  if (fsync(number_) != 0 && errno != EINVAL) throw_errno();
   note_synced(number_);
 }
 
 UncachedFile::UncachedFile(int number) {
-  if (number < 0) fail();
+  if (number < 0) throw_errno();
   descriptor_ = Descriptor(number);
   direct_ = !sabotaged(Call::kOpenDirect) && fcntl(descriptor_.number(), F_SETFL, O_DIRECT) == 0;
   if (!direct_) posix_fadvise(descriptor_.number(), 0, 0, POSIX_FADV_RANDOM);
@@ -132,28 +130,28 @@ UncachedFile UncachedFile::create_unlinked(const std::filesystem::path& folder) 
 }
 
 UncachedFile UncachedFile::reopen(int descriptor) {
-  if (sabotaged(Call::kOpen)) fail();
+  if (sabotaged(Call::kOpen)) throw_errno();
   return UncachedFile(::open(link_to(descriptor).c_str(), O_RDONLY | O_CLOEXEC));
 }
 
 UncachedFile UncachedFile::open(const std::filesystem::path& path) {
-  if (sabotaged(Call::kOpen)) fail();
+  if (sabotaged(Call::kOpen)) throw_errno();
   // A pipe would otherwise block.
   UncachedFile file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
   struct stat status{};
-  if (fstat(file.descriptor_.number(), &status) != 0) fail();
+  if (fstat(file.descriptor_.number(), &status) != 0) throw_errno();
   if (!S_ISREG(status.st_mode)) throw std::system_error(ELOOP, std::generic_category());
   return file;
 }
 
 UncachedFile UncachedFile::create(const std::filesystem::path& path, Bytes size) {
-  if (sabotaged(Call::kCreate)) fail();
+  if (sabotaged(Call::kCreate)) throw_errno();
   UncachedFile file(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (size == Bytes()) return file;
   // Writes that lengthen a file have to take turns.
   if (sabotaged(Call::kResize) ||
       (fallocate(file.descriptor_.number(), 0, 0, size.count()) != 0 && errno != EOPNOTSUPP)) {
-    fail();
+    throw_errno();
   }
   return file;
 }
@@ -170,7 +168,7 @@ void UncachedFile::write(Bytes offset, Range from) const {
     throw std::system_error(ENOSPC, std::generic_category());
   }
   if (direct_) return;
-  if (fdatasync(descriptor_.number()) != 0) fail();
+  if (fdatasync(descriptor_.number()) != 0) throw_errno();
   uncache(offset, size);
 }
 
@@ -183,7 +181,7 @@ bool UncachedFile::clone(Bytes offset, const UncachedFile& from, Bytes at, Bytes
 }
 
 void UncachedFile::resize(Bytes size) const {
-  if (sabotaged(Call::kResize) || ftruncate(descriptor_.number(), size.count()) != 0) fail();
+  if (sabotaged(Call::kResize) || ftruncate(descriptor_.number(), size.count()) != 0) throw_errno();
 }
 
 void UncachedFile::uncache(Bytes offset, Bytes size) const {
@@ -192,7 +190,7 @@ void UncachedFile::uncache(Bytes offset, Bytes size) const {
 
 Bytes UncachedFile::size() const {
   struct stat status{};
-  if (fstat(descriptor_.number(), &status) != 0) fail();
+  if (fstat(descriptor_.number(), &status) != 0) throw_errno();
   return Bytes(status.st_size);
 }
 

@@ -20,9 +20,7 @@ struct FileMapping {
   std::string_view path;
   std::string_view details;  // The rest of the listing.
 
-  [[nodiscard]] bool is_library() const {
-    return path.ends_with(".so") || path.find(".so.") != std::string_view::npos;
-  }
+  [[nodiscard]] bool is_library() const { return path.ends_with(".so") || path.contains(".so."); }
 
   // Needs the details of smaps.
   [[nodiscard]] bool is_droppable() const {

@@ -35,6 +35,8 @@ void note_synced(int descriptor) {
   }
 }
 
+void throw_errno() { throw std::system_error(errno, std::generic_category()); }
+
 std::string describe(int error) { return std::generic_category().message(error); }
 
 void say(std::string_view message) {

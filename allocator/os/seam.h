@@ -52,6 +52,9 @@ bool sabotaged(Call call, std::size_t& size);
 bool sabotaged(Call call);
 void note_synced(int descriptor);
 
+// Throws std::system_error.
+[[noreturn]] void throw_errno();
+
 // "No space left on device".
 std::string describe(int error);
 

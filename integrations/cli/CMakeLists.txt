@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(tierline_cli ${sources})
+tierline_compile_by_folder(tierline_cli)
 set_target_properties(tierline_cli PROPERTIES OUTPUT_NAME tierline)
 target_compile_definitions(tierline_cli PRIVATE TIERLINE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tierline_cli PRIVATE tierline_offload CLI11::CLI11 Boost::headers)

@@ -65,7 +65,7 @@ json::object huge_pages() {
   constexpr const char* kSwitch = "/sys/kernel/mm/transparent_hugepage/enabled";
   const std::string modes = os::read_text(kSwitch);
   for (const std::string_view mode : {"always", "madvise"}) {
-    if (modes.find(std::format("[{}]", mode)) != std::string::npos) {
+    if (modes.contains(std::format("[{}]", mode))) {
       return finding("huge pages", kOk, std::format("on ({})", mode));
     }
   }

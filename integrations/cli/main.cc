@@ -69,7 +69,9 @@ Command::iterator skip_options(const CLI::App& app, Command::iterator word, Comm
 Command take_foreign_words(const CLI::App& app, Command& words) {
   auto cut = skip_options(app, words.begin(), words.end());
   const auto is_next = [&](const char* word) {
-    return cut != words.end() && *cut == word && (++cut, true);
+    if (cut == words.end() || *cut != word) return false;
+    ++cut;
+    return true;
   };
   const bool runs = is_next("run");
   if (!runs && !is_next("demo") && !(is_next("checkpoint") && is_next("export"))) return {};

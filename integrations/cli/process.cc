@@ -36,7 +36,7 @@ std::string why_not(const std::string& program, int error) {
   }
   if (error != ENOENT) return reason + "; check that it is a program that you may execute";
   if (is_file) {
-    return program.find('/') == std::string::npos
+    return !program.contains('/')
                ? std::format("command not found; for the file here, write ./{}", program)
                : "its interpreter was not found; check its first line";
   }

@@ -18,7 +18,7 @@ void prepend(const char* variable, const std::string& entry) {
   const char* old = std::getenv(variable);
   if (old == nullptr || *old == '\0') {
     set(variable, entry);
-  } else if (std::format(":{}:", old).find(std::format(":{}:", entry)) == std::string::npos) {
+  } else if (!std::format(":{}:", old).contains(std::format(":{}:", entry))) {
     set(variable, std::format("{}:{}", entry, old));
   }
 }
@@ -66,7 +66,7 @@ void export_hooks(const fs::path& prefix) {
       throw Error(std::format("'{}' is missing; install Tierline with pip", part.native()));
     }
   }
-  if (preload.native().find(' ') == std::string::npos) {
+  if (!preload.native().contains(' ')) {
     prepend("LD_PRELOAD", preload);
   } else {
     // LD_PRELOAD is split at spaces and has no quoting. LD_LIBRARY_PATH is not.

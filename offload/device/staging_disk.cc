@@ -7,7 +7,7 @@
 namespace tierline {
 namespace {
 
-constexpr int kDepth = 4;
+constexpr int kDiskDepth = 4;
 
 Duration now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
@@ -32,7 +32,7 @@ void Staging::write(PartId id, bool after_refusal) {
 
 void Staging::start_transfers() {
   for (Queue* queue : {&reads_, &writes_}) {
-    for (; !queue->waiting.empty() && queue->under_way < kDepth; queue->waiting.pop_front()) {
+    for (; !queue->waiting.empty() && queue->under_way < kDiskDepth; queue->waiting.pop_front()) {
       const Piece& next = piece(queue->waiting.front());
       Transfer transfer{.part = queue->waiting.front(), .extent = next.extent};
       if (queue == &reads_) {

@@ -88,7 +88,7 @@ int change_mask(int how, const sigset_t* mask, sigset_t* previous) {
   return with_mask<kCall>(how, mask, previous);
 }
 
-using Mask = const sigset_t*;
+using MaskPointer = const sigset_t*;
 using Timeout = const timespec*;
 
 }  // namespace
@@ -107,12 +107,12 @@ TIERLINE_WRAP(sigblock, set_integer_mask);
 TIERLINE_WRAP(sigsetmask, set_integer_mask);
 TIERLINE_WRAP(sigprocmask, change_mask);
 TIERLINE_WRAP(pthread_sigmask, change_mask);
-TIERLINE_WRAP(pthread_attr_setsigmask_np, with_mask, pthread_attr_t*, Mask);
-TIERLINE_WRAP(sigsuspend, with_mask, Mask);
-TIERLINE_WRAP(pselect, with_mask, int, fd_set*, fd_set*, fd_set*, Timeout, Mask);
-TIERLINE_WRAP(ppoll, with_mask, pollfd*, nfds_t, Timeout, Mask);
-TIERLINE_WRAP(__ppoll_chk, with_mask, pollfd*, nfds_t, Timeout, Mask, std::size_t);
-TIERLINE_WRAP(epoll_pwait, with_mask, int, epoll_event*, int, int, Mask);
-TIERLINE_WRAP(epoll_pwait2, with_mask, int, epoll_event*, int, Timeout, Mask);
+TIERLINE_WRAP(pthread_attr_setsigmask_np, with_mask, pthread_attr_t*, MaskPointer);
+TIERLINE_WRAP(sigsuspend, with_mask, MaskPointer);
+TIERLINE_WRAP(pselect, with_mask, int, fd_set*, fd_set*, fd_set*, Timeout, MaskPointer);
+TIERLINE_WRAP(ppoll, with_mask, pollfd*, nfds_t, Timeout, MaskPointer);
+TIERLINE_WRAP(__ppoll_chk, with_mask, pollfd*, nfds_t, Timeout, MaskPointer, std::size_t);
+TIERLINE_WRAP(epoll_pwait, with_mask, int, epoll_event*, int, int, MaskPointer);
+TIERLINE_WRAP(epoll_pwait2, with_mask, int, epoll_event*, int, Timeout, MaskPointer);
 
 }  // namespace tierline::libc

@@ -49,7 +49,7 @@ TEST(FreeRanges, RandomSequencesAgreeWithAMapOfEveryByte) {
       }
       const std::string wanted(1 + (random() % 24), '.');
       const std::optional<Bytes> offset = ranges.take(Bytes::of(wanted.size()));
-      ASSERT_EQ(offset.has_value(), model.find(wanted) != std::string::npos) << model;
+      ASSERT_EQ(offset.has_value(), model.contains(wanted)) << model;
       if (!offset) continue;
       ASSERT_EQ(model.substr(offset->size(), wanted.size()), wanted);
       model.replace(offset->size(), wanted.size(), wanted.size(), '#');

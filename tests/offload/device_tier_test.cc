@@ -177,6 +177,7 @@ TEST_P(DeviceWalk, SnapshotsLargerThanTheArenaKeepTheirMomentAndLeaveNothing) {
   std::mt19937 random(GetParam());
   std::vector<PartId> ids = make(kCount);
   std::vector<std::unique_ptr<Snapshot>> snapshots;
+  snapshots.reserve(ids.size());
   for (const PartId id : ids) snapshots.push_back(device.freeze(id, {}, kTensor));
   std::thread saver([&] {
     for (int at = 0; at < kCount; ++at) {

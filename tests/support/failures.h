@@ -43,7 +43,7 @@ std::string message_of(const std::function<void()>& action) {
 }
 
 inline testing::AssertionResult mentions(const std::string& message, std::string_view text) {
-  if (message.find(text) != std::string::npos) return testing::AssertionSuccess();
+  if (message.contains(text)) return testing::AssertionSuccess();
   return testing::AssertionFailure() << '"' << message << "\" lacks \"" << text << '"';
 }
 

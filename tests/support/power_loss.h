@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include <random>
+#include <ranges>
 #include <set>
 #include <vector>
 
@@ -102,8 +103,7 @@ class PowerLoss {
   void add(const Node& folder, const std::string& path, std::mt19937& random,
            std::set<ino_t>& folders, Image& image) const {
     // A folder that was renamed has one name at most. Hidden ones sort first, and so yield.
-    for (auto at = folder.entries.rbegin(); at != folder.entries.rend(); ++at) {
-      const auto& [name, versions] = *at;
+    for (const auto& [name, versions] : std::views::reverse(folder.entries)) {
       const ino_t inode = versions[random() % versions.size()];
       if (inode == kAbsent) continue;
       if (const Node& node = nodes_.at(inode); !node.is_folder) {

@@ -91,9 +91,7 @@ class CrashSite {
     return strays;
   }
 
-  static bool is_draft(const std::string& path) {
-    return path.find(".tierline-draft-") != std::string::npos;
-  }
+  static bool is_draft(const std::string& path) { return path.contains(".tierline-draft-"); }
 
   MemoryTree tree;
   Image before;

@@ -98,14 +98,14 @@ class Crash : public testing::TestWithParam<Scenario> {
   // Trees that differ only in what no load reads are checked once.
   testing::AssertionResult survives(const PowerLosses& record) {
     std::set<std::pair<Image, bool>> seen;
-    for (auto loss = record.losses.rbegin(); loss != record.losses.rend(); ++loss) {
-      Image read = loss->image;
+    for (const auto& loss : std::views::reverse(record.losses)) {
+      Image read = loss.image;
       std::erase_if(read, [](const auto& each) {
         return CrashSite::is_draft(each.first) || !each.first.starts_with("runs/job");
       });
-      if (!seen.emplace(read, loss->after_success).second) continue;
-      site.tree.become(loss->image);
-      if (auto whole = leaves_a_whole_checkpoint(loss->after_success); !whole) return whole;
+      if (!seen.emplace(read, loss.after_success).second) continue;
+      site.tree.become(loss.image);
+      if (auto whole = leaves_a_whole_checkpoint(loss.after_success); !whole) return whole;
     }
     return testing::AssertionSuccess();
   }

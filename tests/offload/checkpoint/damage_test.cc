@@ -1,6 +1,8 @@
 // A checkpoint that is not as it was written is refused, in words that say where the fault is.
 #include <gtest/gtest.h>
-#include <sys/stat.h>
+
+#include <format>
+#include <ranges>#include <sys/stat.h>
 
 #include <algorithm>
 #include <atomic>
@@ -171,8 +173,9 @@ TEST_F(Damage, ANewerVersionIsRefusedByNameAndNotPassedOver) {
 TEST_F(Damage, AManifestThatAnEditorHasReformattedStillLoads) {
   json::object members = json::parse(text).as_object();
   std::string reformatted = "\xEF\xBB\xBF{";
-  for (auto at = members.rbegin(); at != members.rend(); ++at) {
-    reformatted += "\r\n\t\"" + std::string(at->key()) + "\" : " + serialize(at->value()) + ',';
+  for (const auto& member : std::views::reverse(members)) {
+    reformatted += std::format("\r\n\t\"{}\" : {},", std::string_view(member.key()),
+                               serialize(member.value()));
   }
   reformatted.back() = '}';
   reformatted.replace(reformatted.find("weight"), 1, "\\u0077");
@@ -184,7 +187,7 @@ TEST_F(Damage, AManifestCannotPointOutsideItsFolder) {
   const std::string file = manifest.shards[0].file;
   fs::copy(folder / file, tree.root() / file);
   for (const std::string& name : {"../" + file, (tree.root() / file).string(), "./" + file,
-                                  file + "/../" + file, file + '\0', std::string()}) {
+                                  std::format("{0}/../{0}", file), file + '\0', std::string()}) {
     forge("/shards/0/file", json::string(name));
     EXPECT_TRUE(mentions(refusal(), "is not the name of a shard in its own folder"));
   }
@@ -226,7 +229,7 @@ TEST_F(Damage, HugeSizesAndDeepNestingAreRefusedBeforeAnythingIsAllocated) {
 bool is_safe(const Manifest& manifest) {
   std::vector<Bytes> sizes;
   for (const ShardEntry& shard : manifest.shards) {
-    if (shard.file.find('/') != std::string::npos || shard.buffers.empty()) return false;
+    if (shard.file.contains('/') || shard.buffers.empty()) return false;
     for (const BufferEntry& buffer : shard.buffers) sizes.push_back(buffer.size);
   }
   return std::ranges::all_of(manifest.views, [&](const ViewEntry& view) {

@@ -188,7 +188,7 @@ TEST_P(Kernel, NoBitDependsOnHowTheElementsAreDivided) {
 }
 
 TEST_P(Kernel, TiesRoundToEvenAndAWeightThatWasSetPrevailsOverItsMaster) {
-  for (const auto [type, unit] :
+  for (const auto& [type, unit] :
        {std::pair(kTierlineBfloat16, 0x1p-7F), {kTierlineFloat16, 0x1p-10F}}) {
     std::vector<float> master{1 + (unit / 2), 1 + (unit * 3 / 2), 0.25F, 3.4e38F};
     Values weight(type, {1, 1 + (unit * 2), 0.5F, kInfinity});
