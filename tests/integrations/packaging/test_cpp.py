@@ -3,28 +3,14 @@
 import collections
 import ctypes
 import json
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import tierline
-from tests.integrations.commands import TIERLINE, call, output
+from tests.integrations.commands import call, output
 from tierline.checkpoint import core
-
-CMAKE = Path(sys.executable).with_name("cmake")
-
-
-@pytest.fixture(scope="module")
-def train(tmp_path_factory):
-    build = tmp_path_factory.mktemp("consumer")
-    prefix = output(TIERLINE, "--cmake-prefix").strip()
-    source = Path(__file__).with_name("consumer")
-    output(CMAKE, "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
-    output(CMAKE, "--build", build, "--parallel", "2")
-    return build / "example/train"
 
 
 def assert_same(actual, expected):
