@@ -24,6 +24,7 @@ constexpr hn::RebindToUnsigned<hn::ScalableTag<float>> kWords;
 constexpr hn::Rebind<std::uint16_t, hn::ScalableTag<float>> kHalves;
 constexpr std::size_t kLanes = hn::MaxLanes(kFloats);
 using Floats = hn::Vec<hn::ScalableTag<float>>;
+using Words = hn::Vec<hn::RebindToUnsigned<hn::ScalableTag<float>>>;
 using Halves = hn::Vec<hn::Rebind<std::uint16_t, hn::ScalableTag<float>>>;
 
 HWY_INLINE Floats all(float value) { return hn::Set(kFloats, value); }
@@ -63,15 +64,32 @@ HWY_INLINE Floats widen(Halves bits, TierlineFloat type) {
   return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kWords, bits)));
 }
 
-// To the nearest, and to even on a tie, as torch does. Highway's bfloat16 would truncate.
+// The upper half of each word is the nearest bfloat16, and the even one on a tie, as in torch.
+// Highway's bfloat16 would truncate.
+HWY_INLINE Words to_upper_halves(Floats values) {
+  const Words bits = hn::BitCast(kWords, values);
+  const Words odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
+  const Words nan = hn::BitCast(kWords, hn::VecFromMask(kFloats, hn::IsNaN(values)));
+  return hn::Or(hn::Add(hn::Add(bits, hn::Set(kWords, 0x7FFF)), odd), nan);
+}
+
 HWY_INLINE Halves narrow(Floats values, TierlineFloat type) {
   if (type == kTierlineFloat16) return to_float16(values);
-  const auto bits = hn::BitCast(kWords, values);
-  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
-  const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(kWords, 0x7FFF)));
-  const auto halves =
-      hn::IfThenElse(hn::RebindMask(kWords, hn::IsNaN(values)), hn::Set(kWords, 0x7FC0), rounded);
+  const Words halves = hn::ShiftRight<16>(to_upper_halves(values));
   return hn::DemoteTo(kHalves, hn::BitCast(hn::RebindToSigned<decltype(kWords)>(), halves));
+}
+
+// What `narrow` and then `widen` give.
+HWY_INLINE Floats rounded(Floats values, TierlineFloat type) {
+  if (type == kTierlineFloat16) return from_float16(to_float16(values));
+  return hn::BitCast(kFloats, hn::And(to_upper_halves(values), hn::Set(kWords, 0xFFFF0000)));
+}
+
+// Beyond an array's end too, or where there is no array, which does no harm.
+HWY_INLINE void prefetch(const void* values, TierlineFloat type, std::size_t at) {
+  constexpr std::size_t kAhead = 1024;
+  const auto address = reinterpret_cast<std::uintptr_t>(values) + (at * size_of(type)) + kAhead;
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 
 HWY_INLINE Floats load(const void* values, TierlineFloat type, std::size_t at) {
@@ -83,8 +101,7 @@ HWY_INLINE Floats load_weight(const TierlineUpdate& step, std::size_t at) {
   const Floats weight = load(step.weight, step.weight_type, at);
   if (step.weight_type == kTierlineFloat32) return weight;
   const Floats master = hn::LoadU(kFloats, step.master + at);
-  const Floats rounded = widen(narrow(master, step.weight_type), step.weight_type);
-  return hn::IfThenElse(hn::Eq(rounded, weight), master, weight);
+  return hn::IfThenElse(hn::Eq(rounded(master, step.weight_type), weight), master, weight);
 }
 
 HWY_INLINE void store_weight(Floats weight, const TierlineUpdate& step, std::size_t at) {
@@ -102,7 +119,11 @@ HWY_INLINE Floats average(float* moment, float kept, Floats taken) {
   return value;
 }
 
-HWY_INLINE Floats direction(const TierlineUpdate& step, Floats gradient, std::size_t at) {
+// Moves the moments on, and leaves the weight.
+inline Floats direction(const TierlineUpdate& step, std::size_t at) {
+  Floats gradient = hn::Mul(load(step.gradient, step.gradient_type, at), all(step.scale));
+  // An infinite weight times no decay is not a number.
+  if (step.decay != 0) gradient = hn::MulAdd(load_weight(step, at), all(step.decay), gradient);
   if (step.first == nullptr) return gradient;
   const Floats first =
       average(step.first + at, step.first_kept, hn::Mul(gradient, all(step.first_taken)));
@@ -120,21 +141,59 @@ HWY_INLINE Floats direction(const TierlineUpdate& step, Floats gradient, std::si
                  hn::MulAdd(hn::Sqrt(second), all(step.second_correction), all(step.epsilon)));
 }
 
+inline void move_weight(Floats direction, const TierlineUpdate& step, std::size_t at) {
+  const Floats shrunk = hn::Mul(load_weight(step, at), all(step.shrink));
+  store_weight(hn::NegMulAdd(direction, all(step.rate), shrunk), step, at);
+}
+
+// A weight moves a turn after its direction was begun, so that it waits for no root or quotient.
+inline void update_in_turns(const TierlineUpdate& step, std::size_t begin, std::size_t end) {
+  Floats ready = direction(step, begin);
+  for (std::size_t at = begin + kLanes; at < end; at += kLanes) {
+    prefetch(step.weight, step.weight_type, at);
+    prefetch(step.gradient, step.gradient_type, at);
+    prefetch(step.master, kTierlineFloat32, at);
+    prefetch(step.first, kTierlineFloat32, at);
+    prefetch(step.second, kTierlineFloat32, at);
+    const Floats next = direction(step, at);
+    move_weight(ready, step, at - kLanes);
+    ready = next;
+  }
+  move_weight(ready, step, end - kLanes);
+}
+
+// Tells the compiler what is known, and so takes the choices out of the loop.
+template <TierlineFloat kType>
+HWY_INLINE void update_adamw(TierlineUpdate step, std::size_t begin, std::size_t end) {
+  step.rule = kTierlineAdam;
+  step.weight_type = step.gradient_type = kType;
+  step.largest_second = nullptr;
+  step.decay = 0;
+  update_in_turns(step, begin, end);
+}
+
 // Never inlined, so that the last elements get the very instructions that the others do. `step` is
 // a copy, which no store can change.
-HWY_NOINLINE void update_vectors(const TierlineUpdate step, std::size_t begin, std::size_t end) {
-  for (std::size_t at = begin; at < end; at += kLanes) {
-    const Floats weight = load_weight(step, at);
-    Floats gradient = hn::Mul(load(step.gradient, step.gradient_type, at), all(step.scale));
-    // An infinite weight times no decay is not a number.
-    if (step.decay != 0) gradient = hn::MulAdd(weight, all(step.decay), gradient);
-    store_weight(hn::NegMulAdd(direction(step, gradient, at), all(step.rate),
-                               hn::Mul(weight, all(step.shrink))),
-                 step, at);
+#ifdef NDEBUG
+HWY_FLATTEN  // Under a sanitizer, so many copies of the loop would be slow to compile.
+#endif
+    HWY_NOINLINE void update_vectors(const TierlineUpdate step, std::size_t begin,
+                                     std::size_t end) {
+  if (begin == end) return;
+  const bool adamw = step.rule == kTierlineAdam && step.first != nullptr && step.decay == 0 &&
+                     step.largest_second == nullptr && step.gradient_type == step.weight_type;
+  if (!adamw) return update_in_turns(step, begin, end);
+  switch (step.weight_type) {
+    case kTierlineFloat32:
+      return update_adamw<kTierlineFloat32>(step, begin, end);
+    case kTierlineBfloat16:
+      return update_adamw<kTierlineBfloat16>(step, begin, end);
+    case kTierlineFloat16:
+      return update_adamw<kTierlineFloat16>(step, begin, end);
   }
 }
 
-// Fewer elements than a vector has, with zeros after them.
+// The elements of a vector or fewer, with zeros after them.
 class Remainder {
  public:
   Remainder(const void* values, TierlineFloat type, std::size_t begin, std::size_t end)
@@ -177,27 +236,45 @@ inline void update(const TierlineUpdate& step, std::size_t begin, std::size_t en
   for (std::size_t at = 0; at < places.size(); ++at) written[at].put_back(places[at]);
 }
 
-HWY_INLINE float sum_vectors(const void* values, TierlineFloat type, float scale, std::size_t begin,
-                             std::size_t end) {
-  Floats sums = hn::Zero(kFloats);
-  for (std::size_t at = begin; at < end; at += kLanes) {
-    const Floats value = hn::Mul(load(values, type, at), all(scale));
-    sums = hn::MulAdd(value, value, sums);
+HWY_INLINE Floats add_square(Floats sums, Floats values, float scale) {
+  const Floats scaled = hn::Mul(values, all(scale));
+  return hn::MulAdd(scaled, scaled, sums);
+}
+
+HWY_INLINE double total(Floats sums) { return hn::GetLane(hn::SumOfLanes(kFloats, sums)); }
+
+// Of four stretches, each `length` long. Memory delivers four side by side faster than one.
+template <TierlineFloat kType>
+double sum_stretches(const void* values, float scale, std::size_t begin, std::size_t length) {
+  // Short runs in single precision lose little.
+  constexpr std::size_t kRun = kLanes * 32;
+  const std::size_t end = begin + length;
+  double sum = 0;
+  for (std::size_t run = begin; run < end; run += kRun) {
+    std::array<Floats, 4> sums{all(0), all(0), all(0), all(0)};
+    for (std::size_t at = run; at < std::min(run + kRun, end); at += kLanes) {
+      for (std::size_t each = 0; each < sums.size(); ++each) {
+        prefetch(values, kType, at + (each * length));
+        sums[each] = add_square(sums[each], load(values, kType, at + (each * length)), scale);
+      }
+    }
+    sum += total(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
   }
-  return hn::GetLane(hn::SumOfLanes(kFloats, sums));
+  return sum;
 }
 
 inline double sum_of_squares(const void* values, TierlineFloat type, float scale, std::size_t begin,
                              std::size_t end) {
-  // Short runs in single precision lose little, and overlap in the processor.
-  constexpr std::size_t kRun = kLanes * 32;
-  const std::size_t rest = end - ((end - begin) % kLanes);
-  double sum = 0;
-  for (std::size_t at = begin; at < rest; at += kRun) {
-    sum += sum_vectors(values, type, scale, at, std::min(at + kRun, rest));
+  static constexpr std::array kByType{sum_stretches<kTierlineFloat32>,
+                                      sum_stretches<kTierlineBfloat16>,
+                                      sum_stretches<kTierlineFloat16>};
+  const std::size_t length = (end - begin) / (4 * kLanes) * kLanes;
+  double sum = kByType[type](values, scale, begin, length);
+  for (std::size_t at = begin + (4 * length); at < end; at += kLanes) {
+    Remainder last(values, type, at, std::min(at + kLanes, end));
+    sum += total(add_square(all(0), load(last.get(), type, 0), scale));
   }
-  if (rest == end) return sum;
-  return sum + sum_vectors(Remainder(values, type, rest, end).get(), type, scale, 0, kLanes);
+  return sum;
 }
 
 }  // namespace tierline::HWY_NAMESPACE

@@ -177,14 +177,52 @@ TEST_P(Kernel, EachRuleFollowsItsFormulaAtAnyLengthWithValuesThatAreNotFinite) {
 TEST_P(Kernel, NoBitDependsOnHowTheElementsAreDivided) {
   constexpr std::size_t kSize = 203;
   for (const TierlineFloat type : kTypes) {
-    Parameter whole(type, kSize);
-    Parameter cut = whole;
-    GetParam().update(whole.update(kTierlineAdam, true), 0, kSize);
-    for (std::size_t at = 0; at < kSize; at += 7)
-      GetParam().update(cut.update(kTierlineAdam, true), at, at + 7);
-    for (std::size_t at = 0; at < kSize; ++at)
-      ASSERT_PRED3(near, cut.exact(at), whole.exact(at), 0);
+    for (const auto& [all_state, piece] : {std::pair(true, 7), {false, 7}, {false, 29}}) {
+      Parameter whole(type, kSize);
+      Parameter cut = whole;
+      GetParam().update(whole.update(kTierlineAdam, all_state), 0, kSize);
+      for (std::size_t at = 0; at < kSize; at += piece)
+        GetParam().update(cut.update(kTierlineAdam, all_state), at, at + piece);
+      for (std::size_t at = 0; at < kSize; ++at)
+        ASSERT_PRED3(near, cut.exact(at), whole.exact(at), 0);
+    }
   }
+}
+
+TEST_P(Kernel, AGradientMayBeWiderThanItsWeight) {
+  constexpr std::size_t kSize = 67;
+  for (const TierlineFloat type : kTypes) {
+    Parameter same(type, kSize);
+    Parameter wider = same;
+    std::vector<float> gradient(kSize);
+    for (std::size_t at = 0; at < kSize; ++at) gradient[at] = same.gradient[at];
+    TierlineUpdate step = wider.update(kTierlineAdam, false);
+    step.gradient = gradient.data();
+    step.gradient_type = kTierlineFloat32;
+    GetParam().update(step, 0, kSize);
+    GetParam().update(same.update(kTierlineAdam, false), 0, kSize);
+    for (std::size_t at = 0; at < kSize; ++at)
+      ASSERT_PRED3(near, wider.exact(at), same.exact(at), 0);
+  }
+}
+
+// Rounding by addition would carry such bits into the sign.
+TEST_P(Kernel, ANanWithEveryBitSetIsNeverTakenForZero) {
+  const auto nan = std::bit_cast<float>(0x7FFF'FFFF);
+  std::vector<float> master{nan, -nan, 1, 1};
+  Values weight(kTierlineBfloat16, {0, 0, 1, 1});
+  std::vector<float> gradient{0, 0, nan, -nan};
+  GetParam().update({.rule = kTierlineSgd,
+                     .weight_type = kTierlineBfloat16,
+                     .weight = weight.data(),
+                     .gradient = gradient.data(),
+                     .master = master.data(),
+                     .scale = 1,
+                     .shrink = 1,
+                     .rate = 1},
+                    0, master.size());
+  EXPECT_EQ((std::array{master[0], master[1]}), (std::array{0.0F, 0.0F}));
+  EXPECT_TRUE(std::isnan(weight[2]) && std::isnan(weight[3]));
 }
 
 TEST_P(Kernel, TiesRoundToEvenAndAWeightThatWasSetPrevailsOverItsMaster) {
