@@ -31,7 +31,7 @@ class Arena {
   }
 
   [[nodiscard]] bool contains(const void* address) const {
-    return offset_of(address).size() < whole_.size();
+    return tierline::contains(whole_, address);
   }
   [[nodiscard]] Bytes offset_of(const void* address) const {
     return Bytes::of(reinterpret_cast<std::uintptr_t>(address) -

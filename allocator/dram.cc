@@ -79,6 +79,13 @@ void Dram::discard(Range range) {
   forget(range);
 }
 
+void Dram::move(Range from, Range to, os::Access access) const {
+  os::protect(from, os::Access::kNone);
+  for (const Range frame : frames_of(from)) os::move(frame, &to[frame.data() - from.data()]);
+  os::clear(from);
+  os::protect(to, access);
+}
+
 void Dram::shelve(Range block) { shelf_[size_of(block)].push_back({block, order_++}); }
 
 std::optional<Range> Dram::unshelve(Bytes size) {

@@ -36,6 +36,9 @@ class Dram {
   // The same for frames that have lost their huge pages for good, as a fork's have.
   void discard(Range range);
 
+  // Gives a resident range's frames to an inaccessible one, and leaves the first inaccessible.
+  void move(Range from, Range to, os::Access access) const;
+
   // Keeps a freed block, resident and writable throughout, as it is: the next block of that size
   // takes it without a system call. Its address range belongs to this class until then.
   void shelve(Range block);

@@ -200,3 +200,20 @@ void tierline_end_operator(TierlineScope* scope) noexcept {
 }
 
 std::size_t tierline_group_size() noexcept { return running()->group_size().size(); }
+
+bool tierline_pressed() noexcept {
+  return running() != nullptr && or_stop([](Runtime& runtime) { return runtime.pressed(); });
+}
+
+bool tierline_defer(std::uint64_t id, TierlineOperand* operands, std::size_t count,
+                    TierlineDeferred run) noexcept {
+  return or_stop([&](Runtime& runtime) { return runtime.defer(id, {operands, count}, run); });
+}
+
+void tierline_end_deferred(std::uint64_t id) noexcept {
+  or_stop([&](Runtime& runtime) { runtime.end_deferred(id); });
+}
+
+bool tierline_host_optimizer_requested() noexcept {
+  return or_stop([](Runtime& runtime) { return runtime.options().host_optimizer; });
+}

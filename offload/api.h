@@ -31,6 +31,9 @@ const char* tierline_create_job() noexcept;
 // Null if the budget leaves room for tensors beside what the process holds now, else a message.
 const char* tierline_check_budget() noexcept;
 
+// Whether the options ask for torch's optimizers to be replaced.
+bool tierline_host_optimizer_requested() noexcept;
+
 // A forked child starts to watch its budget at its first block, or at this call.
 void tierline_watch_budget() noexcept;
 
@@ -122,6 +125,23 @@ void tierline_end_operator(TierlineScope* scope) noexcept;
 
 // How many operand bytes one call of an operator that can be split should name.
 std::size_t tierline_group_size() noexcept;
+
+// ---- Deferred work
+
+// Does that work, unless it has been started already. It must not need Python's lock.
+using TierlineDeferred = void (*)(std::uint64_t id);
+
+// Whether memory has run short yet.
+bool tierline_pressed() noexcept;
+
+// Puts off some work until its operands are reached in any way, one that it writes is freed, or the
+// process forks. Then `run` is called, on any thread. Meanwhile the operands have other addresses,
+// for the work alone, which replace those given. Null addresses are passed over. `id` must be new.
+// False if the work cannot wait, as when an operand is small, locked or being saved.
+bool tierline_defer(std::uint64_t id, TierlineOperand* operands, std::size_t count,
+                    TierlineDeferred run) noexcept;
+// The work is done, whether or not `run` was called for it.
+void tierline_end_deferred(std::uint64_t id) noexcept;
 
 }  // extern "C"
 #pragma GCC visibility pop

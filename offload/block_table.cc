@@ -29,7 +29,15 @@ Block& BlockTable::add(Range range, Bytes size, Origin origin) {
   return *block;
 }
 
-void BlockTable::unlist(Block& block) { list(block.range, nullptr); }
+void BlockTable::add_backstage(Block& block, Range range) {
+  block.backstage = range;
+  list(range, &block);
+}
+
+void BlockTable::unlist(Block& block) {
+  list(block.range, nullptr);
+  list(block.backstage, nullptr);
+}
 
 std::unique_ptr<Block> BlockTable::remove(PartId id) {
   Block* block = (*this)[id].block;
@@ -41,14 +49,17 @@ std::unique_ptr<Block> BlockTable::remove(PartId id) {
 Block* BlockTable::find(const void* address) const {
   if (!arena_.contains(address)) return nullptr;
   Block* block = slot(address).load(std::memory_order_acquire);
-  return block != nullptr && address < block->range.data() + block->range.size() ? block : nullptr;
+  const bool inside =
+      block != nullptr && (contains(block->range, address) || contains(block->backstage, address));
+  return inside ? block : nullptr;
 }
 
 std::span<const Item> BlockTable::overlapping(const void* address, std::size_t size) const {
   const Block* block = find(address);
   if (block == nullptr || size == 0) return {};
+  const Range range = contains(block->range, address) ? block->range : block->backstage;
   const auto begin =
-      static_cast<std::size_t>(static_cast<const std::byte*>(address) - block->range.data());
+      static_cast<std::size_t>(static_cast<const std::byte*>(address) - range.data());
   const std::size_t last = begin + std::min(size, block->range.size() - begin) - 1;
   const std::size_t first_part = begin / part_size_.size();
   return std::span(block->parts).subspan(first_part, (last / part_size_.size()) - first_part + 1);

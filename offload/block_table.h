@@ -23,12 +23,14 @@ struct FrozenFrame;
 struct Block {
   Range range;  // Its footprint.
   Bytes size;   // As asked for.
+  // As large as `range`, or empty. Parts wait here for deferred work, which alone can reach them.
+  Range backstage;
   Origin origin{};
   bool zeroed = false;   // Untouched bytes read as zeros.
   bool movable = true;   // Operators need not announce it otherwise.
   bool shelved = false;  // Freed with its frames left in place.
-  bool doomed = false;   // Freed by the job, and kept for its snapshots.
-  int snapshots = 0;
+  bool doomed = false;   // Freed by the job, and kept for its keepers.
+  int keepers = 0;       // Snapshots and deferred work.
   std::vector<Item> parts;
   std::size_t parts_left = 0;
   SmallHeap::Slab slab;
@@ -39,7 +41,8 @@ class BlockTable {
   using Access = std::pair<const void*, std::thread::id>;
   struct Part {
     Block* block = nullptr;
-    Range range;
+    Range range;                         // Where it is now.
+    std::vector<std::uint64_t> awaited;  // Deferred work, for which it is backstage.
     std::shared_ptr<Extent> copy;
     bool shared = false;     // Its frames were resident at a fork that shared them.
     bool inherited = false;  // And this process is the child.
@@ -52,6 +55,7 @@ class BlockTable {
     std::vector<std::shared_ptr<FrozenFrame>> frozen;  // Those that it still has the bytes of.
 
     [[nodiscard]] bool recyclable() const { return !shared && !ceded; }
+    [[nodiscard]] bool is_backstage() const { return contains(block->backstage, range.data()); }
   };
 
   BlockTable(const Arena& arena, Geometry geometry);
@@ -60,11 +64,13 @@ class BlockTable {
   ~BlockTable();
 
   Block& add(Range range, Bytes size, Origin origin);
+  void add_backstage(Block& block, Range range);
   // Its addresses stop being found. Its parts stay until each is removed.
   void unlist(Block& block);
   // Returns the block if that was its last part.
   std::unique_ptr<Block> remove(PartId id);
 
+  // These two take backstage addresses too.
   [[nodiscard]] Block* find(const void* address) const;
   // The parts that overlap a range, up to the end of the block in which it starts.
   [[nodiscard]] std::span<const Item> overlapping(const void* address, std::size_t size) const;

@@ -7,10 +7,6 @@
 namespace tierline {
 namespace {
 
-bool overlap(Range a, Range b) {
-  return a.data() < b.data() + b.size() && b.data() < a.data() + a.size();
-}
-
 std::byte* start_of(const std::shared_ptr<FrozenFrame>& frame) { return frame->range.data(); }
 
 void hurry(FrozenFrame& frame) {
@@ -109,7 +105,7 @@ void FrozenFrames::forget() {
   copied_ = {};
   blocks_.for_each([](PartId, BlockTable::Part& part) {
     part.frozen.clear();
-    part.block->snapshots = 0;
+    part.block->keepers = 0;
   });
 }
 

@@ -69,11 +69,33 @@ void HostMemory::retire(Block& block, bool intact) {
     return std::ranges::any_of(block.parts,
                                [&](const Item& item) { return property(blocks_[item.part]); });
   };
-  block.shelved = intact && !any([](const BlockTable::Part& part) { return !part.recyclable(); });
+  block.shelved = intact && !any([](const BlockTable::Part& part) {
+                    return !part.recyclable() || part.is_backstage();
+                  });
   if (block.shelved &&
       any([](const BlockTable::Part& part) { return part.copy || part.guarded; })) {
     os::protect(block.range, os::Access::kWrite);
   }
+}
+
+bool HostMemory::give_backstage(Block& block) {
+  if (!block.backstage.empty()) return true;
+  const std::optional<Range> range = arena_.take(Bytes::of(block.range.size()));
+  if (range) blocks_.add_backstage(block, *range);
+  return range.has_value();
+}
+
+void HostMemory::relocate(PartId id, PartState state) {
+  BlockTable::Part& part = blocks_[id];
+  Range from = part.block->range;
+  Range to = part.block->backstage;
+  if (part.is_backstage()) std::swap(from, to);
+  const Range place = to.subspan(part.range.data() - from.data(), part.range.size());
+  if (is_readable(state)) {
+    const bool writable = is_writable(state) && !part.guarded;
+    dram_.move(part.range, place, writable ? os::Access::kWrite : os::Access::kRead);
+  }
+  part.range = place;
 }
 
 Duration HostMemory::now() { return std::chrono::steady_clock::now().time_since_epoch(); }
@@ -153,6 +175,7 @@ void HostMemory::dispose(PartId id, bool resident) {
   if (resident && !blocks_[id].block->shelved) release_frames(blocks_[id]);
   const std::unique_ptr<Block> block = blocks_.remove(id);
   if (!block) return;
+  if (!block->backstage.empty()) arena_.give(block->backstage);
   if (block->shelved) {
     dram_.shelve(block->range);
   } else {

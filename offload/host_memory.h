@@ -46,6 +46,11 @@ class HostMemory final : public Mover {
   // `intact` lets the block be reused as it is.
   void retire(Block& block, bool intact);
 
+  // False if no addresses are free for that.
+  bool give_backstage(Block& block);
+  // Takes a part backstage, or back to its own addresses. It must not be being written or frozen.
+  void relocate(PartId id, PartState state);
+
   struct Reserved {
     TierId tier;
     std::shared_ptr<Extent> extent;

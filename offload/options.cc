@@ -93,12 +93,16 @@ void set_stats(Options& options, std::string_view value) {
   options.stats = read_output_path(value);
 }
 
-void set_quiet(Options& options, std::string_view value) {
+bool read_switch(std::string_view value) {
   const std::string word = detail::lower(detail::trim(value));
-  options.quiet = word == "1" || word == "true" || word == "yes" || word == "on";
-  if (!options.quiet && word != "0" && word != "false" && word != "no" && word != "off") {
-    throw Error(std::format("'{}' is neither on nor off; write 1 or 0", value));
-  }
+  if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
+  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
+  throw Error(std::format("'{}' is neither on nor off; write 1 or 0", value));
+}
+
+void set_quiet(Options& options, std::string_view value) { options.quiet = read_switch(value); }
+void set_host_optimizer(Options& options, std::string_view value) {
+  options.host_optimizer = read_switch(value);
 }
 
 void refuse_unavailable(Options& /*options*/, std::string_view /*value*/) {
@@ -116,13 +120,13 @@ constexpr std::array<Option, 11> kOptions = {{
     {"vram", "TIERLINE_VRAM", set_vram},
     {"spill", "TIERLINE_SPILL", add_spill},
     {"policy", "TIERLINE_POLICY", set_policy},
+    {"host_optimizer", "TIERLINE_HOST_OPTIMIZER", set_host_optimizer},
     {"trace", "TIERLINE_TRACE", set_trace},
     {"stats", "TIERLINE_STATS", set_stats},
     {"quiet", "TIERLINE_QUIET", set_quiet},
     {"pmem", "TIERLINE_PMEM", refuse_unavailable},
     {"far_node", "TIERLINE_FAR_NODE", refuse_unavailable},
     {"model", "TIERLINE_MODEL", refuse_unavailable},
-    {"host_optimizer", "TIERLINE_HOST_OPTIMIZER", refuse_unavailable},
 }};
 
 // A name may be spelled as on the command line, and messages then spell it so too.
@@ -149,9 +153,10 @@ std::vector<Setting> settings_for(const Option& option, std::span<const Setting>
 Options resolve_options(std::span<const Setting> settings) {
   for (const Setting& setting : settings) {
     if (std::ranges::count(kOptions, keyword_of(setting), &Option::keyword) == 0) {
-      throw Error(std::format(
-          "'{}' is not an option; the options are ram, vram, spill, policy, trace, stats and quiet",
-          setting.name));
+      throw Error(
+          std::format("'{}' is not an option; the options are ram, vram, spill, policy, "
+                      "host_optimizer, trace, stats and quiet",
+                      setting.name));
     }
   }
 

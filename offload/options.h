@@ -27,6 +27,7 @@ struct Options {
   // Checked and absolute. Empty if none was given and the machine has no usable default.
   std::vector<SpillFolder> spill;
   PolicyKind policy = PolicyKind::kAuto;
+  bool host_optimizer = false;
   std::filesystem::path trace;  // Absolute, or empty for none. So is `stats`.
   std::filesystem::path stats;
   bool quiet = false;  // No closing summary.

@@ -67,9 +67,11 @@ constexpr bool is_readable(PartState state) {
 constexpr bool takes_memory(PartState state) {
   return is_readable(state) || state == PartState::kReading;
 }
+constexpr bool is_being_written(PartState state) {
+  return state == PartState::kWriting || state == PartState::kSpoiled;
+}
 constexpr bool is_in_flight(PartState state) {
-  return state == PartState::kWriting || state == PartState::kSpoiled ||
-         state == PartState::kReading;
+  return is_being_written(state) || state == PartState::kReading;
 }
 
 }  // namespace tierline

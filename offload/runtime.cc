@@ -47,7 +47,10 @@ Runtime::~Runtime() {
   threads_->progress.wait(lock, [this] { return scheduler_.idle(); });
   lock.unlock();
   threads_->wake_monitor.notify_all();
-  if (threads_->monitor.joinable()) threads_->monitor.join();
+  threads_->wake_deputy.notify_all();
+  for (std::thread* each : {&threads_->monitor, &threads_->deputy}) {
+    if (each->joinable()) each->join();
+  }
 }
 
 void Runtime::configure(const Options& options) {
@@ -151,15 +154,20 @@ void Runtime::settle() {
 
 void Runtime::wait(Lock& lock, const std::function<bool()>& done) {
   if (done()) return;
+  scheduler_.begin_wait();
+  wait_for_others(lock, [&] {
+    if (done()) return true;
+    allowance_.note_wait();
+    return false;
+  });
+  scheduler_.end_wait();
+}
+
+void Runtime::wait_for_others(Lock& lock, const std::function<bool()>& done) {
   // A cancelled thread would leave its locks behind.
   int cancellation = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-  scheduler_.begin_wait();
-  while (!done()) {
-    allowance_.note_wait();
-    threads_->progress.wait(lock);
-  }
-  scheduler_.end_wait();
+  threads_->progress.wait(lock, done);
   pthread_setcancelstate(cancellation, nullptr);
 }
 

@@ -8,7 +8,9 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -71,6 +73,10 @@ class Runtime final : public Host {
   void end_operator(ScopeId scope);
   [[nodiscard]] Bytes group_size() const { return memory_.geometry().part * 8; }
 
+  bool pressed();
+  bool defer(std::uint64_t id, std::span<TierlineOperand> operands, TierlineDeferred run);
+  void end_deferred(std::uint64_t id);
+
   // For devices. `figures` is called with no lock held.
   Options options();
   void add_device(std::function<DeviceFigures()> figures);
@@ -107,15 +113,37 @@ class Runtime final : public Host {
     std::condition_variable progress;
     std::condition_variable wake_monitor;
     std::thread monitor;
+    std::condition_variable wake_deputy;
+    std::thread deputy;
+    std::deque<std::uint64_t> errands;  // For the deputy.
   };
+  struct Deferred {
+    std::vector<TierlineOperand> operands;  // At their own addresses.
+    TierlineDeferred run;
+  };
+  // Who runs deferred work. A caller that may be in a signal handler, or hold a lock of libc's,
+  // leaves it to a thread that is there for nothing else.
+  enum class Runner : std::uint8_t { kCaller, kDeputy };
 
   Lock enter();
   void observe(Event event, PartState state = PartState::kEmpty);
   void settle();
   void wait(Lock& lock, const std::function<bool()>& done);
+  // The same for what is no stall.
+  void wait_for_others(Lock& lock, const std::function<bool()>& done);
   void acquire(Lock& lock, const void* address, std::size_t size, bool write);
   // For locked parts. Of those that are to be written, `whole` opens every frame.
   void await(Lock& lock, const void* address, std::size_t size, bool write, bool whole);
+
+  // Finishes the work that a range waits for, and brings it back to these addresses.
+  void reach(Lock& lock, const void* address, std::size_t size, Runner runner);
+  void finish(Lock& lock, std::uint64_t id, Runner runner);
+  void finish_writers(Lock& lock, const Block& block);
+  std::optional<std::uint64_t> earlier_work(Range range, bool writers_only);
+  bool can_go_backstage(const TierlineOperand& operand);
+  // False if it had to wait, after which anything may have changed.
+  bool go_backstage(Lock& lock, const TierlineOperand& operand);
+  void run_errands();
 
   Block* create(Bytes size, Origin origin, bool zeroed, ScopeId* scope = nullptr, Phase phase = {});
   void destroy(Block& block);
@@ -141,6 +169,7 @@ class Runtime final : public Host {
   IdPool<ScopeId> scopes_{1};
   std::vector<Item> items_;
   std::vector<PartId> shared_with_child_;
+  std::map<std::uint64_t, Deferred> deferred_;
   Bytes fixed_slabs_;
   Duration monitor_cpu_{};
   bool forking_ = false;

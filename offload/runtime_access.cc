@@ -20,7 +20,9 @@ OperatorId Runtime::operator_id(std::string_view name) {
 
 ScopeId Runtime::begin_operator(OperatorId op, Phase phase,
                                 std::span<const TierlineOperand> operands) {
-  const Lock lock = enter();
+  Lock lock = enter();
+  for (const TierlineOperand& each : operands)
+    reach(lock, each.address, each.size, Runner::kCaller);
   items_.clear();
   const std::size_t count =
       std::min<std::size_t>(operands.size(), std::numeric_limits<std::uint16_t>::max());
@@ -52,9 +54,10 @@ void Runtime::end_operator(ScopeId scope) {
 bool Runtime::fault(const void* address, bool write) {
   if (!owns(address)) return false;
   Lock lock = enter();
+  reach(lock, address, 1, Runner::kDeputy);
   const std::span<const Item> rest =
       memory_.blocks().overlapping(address, memory_.geometry().part.size() * kReadAhead + 1);
-  if (rest.empty()) return false;
+  if (rest.empty() || !contains(memory_.blocks()[rest.front().part].range, address)) return false;
   const PartId part = rest.front().part;
   if (is_writable(scheduler_.state(part)) && !memory_.blocks()[part].guarded) {
     BlockTable::Part& held = memory_.blocks()[part];
@@ -136,6 +139,7 @@ void Runtime::lift_protection(const void* address, std::size_t size) {
 }
 
 void Runtime::acquire(Lock& lock, const void* address, std::size_t size, bool write) {
+  reach(lock, address, size, Runner::kDeputy);
   for (const Item& item : memory_.blocks().overlapping(address, size)) scheduler_.lock(item.part);
   await(lock, address, size, write, true);
 }

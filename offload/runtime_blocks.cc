@@ -64,9 +64,10 @@ void Runtime::free(void* pointer) {
   if (block == nullptr) throw Error("the job freed memory twice, or memory that it never had.");
   if (block->origin == Origin::kSlab && !small_heap_.free(block->slab, pointer)) return;
 
-  const Lock lock = enter();
+  Lock lock = enter();
+  finish_writers(lock, *block);
   block->doomed = true;
-  if (block->snapshots == 0) destroy(*block);
+  if (block->keepers == 0) destroy(*block);
 }
 
 void Runtime::destroy(Block& block) {

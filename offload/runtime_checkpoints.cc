@@ -19,7 +19,7 @@ class Runtime::Frozen final : public Snapshot {
           const auto [first, last] = chunks_of(frame);
           for (std::int64_t chunk = first; chunk <= last; ++chunk) hurry(chunk);
         }) {
-    ++block.snapshots;
+    ++block.keepers;
     std::uint64_t newest = 0;
     for (const Item& item : runtime.memory_.blocks().overlapping(range.data(), range.size())) {
       const PartState state = runtime.scheduler_.state(item.part);
@@ -40,7 +40,7 @@ class Runtime::Frozen final : public Snapshot {
     for (std::size_t at = 0; at < frames_.size(); ++at) {
       if (frames_[at]) let_go(at);
     }
-    settle(--block_.snapshots == 0 && block_.doomed);
+    settle(--block_.keepers == 0 && block_.doomed);
   }
 
   void visit(Bytes offset, Bytes most, Range scratch, const Use& use) override {
@@ -130,7 +130,8 @@ class Runtime::Frozen final : public Snapshot {
 
 std::unique_ptr<Snapshot> Runtime::freeze(const void* address, Bytes size, Snapshot::Hurry hurry) {
   if (!owns(address)) return nullptr;
-  const Lock lock = enter();
+  Lock lock = enter();
+  reach(lock, address, size.size(), Runner::kCaller);
   Block* block = memory_.blocks().find(address);
   const Range range{static_cast<std::byte*>(const_cast<void*>(address)), size.size()};
   // A slab's cells are given out again without a word to the runtime.

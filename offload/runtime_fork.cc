@@ -19,6 +19,14 @@ constexpr Duration kTimeToFindChild = std::chrono::milliseconds(100);
 void Runtime::before_fork() {
   small_heap_.mutex().lock();
   Lock lock = enter();
+  // The child would have no way to finish it.
+  while (!deferred_.empty()) {
+    small_heap_.mutex().unlock();
+    while (!deferred_.empty()) finish(lock, deferred_.begin()->first, Runner::kDeputy);
+    lock.unlock();
+    small_heap_.mutex().lock();
+    lock = enter();
+  }
   forking_ = true;
   scheduler_.set_draining(true);
   allowance_.set_aside(kRoomForChild, kTimeToFindChild);

@@ -11,6 +11,16 @@ namespace tierline {
 
 using Range = std::span<std::byte>;
 
+inline bool contains(Range range, const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address) -
+             reinterpret_cast<std::uintptr_t>(range.data()) <
+         range.size();
+}
+
+inline bool overlap(Range a, Range b) {
+  return a.data() < b.data() + b.size() && b.data() < a.data() + a.size();
+}
+
 namespace os {
 
 enum class Access : std::uint8_t { kNone, kRead, kWrite };
