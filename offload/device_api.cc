@@ -31,6 +31,8 @@ auto on(TierlineDevice* device, Call call) noexcept {
   });
 }
 
+constexpr Bytes kMostReadFromDisk = MiB(4);
+
 PartId part_id(std::uint32_t part) { return static_cast<PartId>(part); }
 
 // A page more, so that a pointer to the end of one storage is not the start of another.
@@ -105,6 +107,42 @@ TierlineFrozen* tierline_device_freeze(TierlineDevice* device, std::uint32_t par
   return on(device, [&](DeviceTier& tier) {
     auto snapshot = tier.freeze(part_id(part), Bytes::of(offset), Bytes::of(size), at_once);
     return std::make_unique<TierlineFrozen>(std::move(snapshot)).release();
+  });
+}
+
+void tierline_frozen_read(TierlineFrozen* frozen, std::size_t offset, std::size_t size,
+                          TierlineRun use, void* context) noexcept {
+  or_stop([&](Runtime&) {
+    // For what has gone to disk. Its pages count only once they are used.
+    static std::mutex turn;
+    static const tierline::Range kScratch =
+        tierline::os::map_table(tierline::kMostReadFromDisk + (tierline::kPage * 2));
+    const std::scoped_lock lock(turn);
+    for (const std::size_t end = offset + size; offset < end;) {
+      frozen->snapshot->visit(Bytes::of(offset), Bytes::of(end - offset), kScratch,
+                              [&](const auto& run) {
+                                use(context, offset, run.bytes.data(), run.bytes.size());
+                                offset += run.bytes.size();
+                              });
+    }
+  });
+}
+
+void tierline_frozen_free(TierlineFrozen* frozen) noexcept {
+  or_stop([&](Runtime&) { delete frozen; });
+}
+
+void tierline_device_write_ahead(TierlineDevice* device, std::uint32_t part, bool now) noexcept {
+  on(device, [&](DeviceTier& tier) { tier.write_ahead(part_id(part), now); });
+}
+
+void tierline_device_rewrite(TierlineDevice* device, std::uint32_t part, std::size_t offset,
+                             std::size_t size, TierlineRun change, void* context) noexcept {
+  on(device, [&](DeviceTier& tier) {
+    tier.rewrite(part_id(part), Bytes::of(offset), Bytes::of(size),
+                 [&](Bytes at, tierline::Range bytes) {
+                   change(context, at.size(), bytes.data(), bytes.size());
+                 });
   });
 }
 

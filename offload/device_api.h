@@ -94,6 +94,23 @@ void tierline_device_modify(TierlineDevice* device, std::uint32_t part) noexcept
 TierlineFrozen* tierline_device_freeze(TierlineDevice* device, std::uint32_t part,
                                        std::size_t offset, std::size_t size, bool at_once) noexcept;
 
+// Calls `use` with runs of a frozen range, in order, with offsets in that range. It must have been
+// frozen at once. If it starts its part, runs end only at multiples of 512 KiB, and at the end.
+using TierlineRun = void (*)(void* context, std::size_t offset, void* bytes, std::size_t size);
+void tierline_frozen_read(TierlineFrozen* frozen, std::size_t offset, std::size_t size,
+                          TierlineRun use, void* context) noexcept;
+// For one that no save takes.
+void tierline_frozen_free(TierlineFrozen* frozen) noexcept;
+
+// The host is going to need a part's present values, so its copy out is queued: `now`, or else
+// when the link has time. Does nothing to an acquired part, or if a disk would have to take it.
+void tierline_device_write_ahead(TierlineDevice* device, std::uint32_t part, bool now) noexcept;
+
+// Has `change` alter some of an acquired part on the host, run by run, with offsets in the part.
+// Returns once the new values are queued for the device. `change` may read what is frozen.
+void tierline_device_rewrite(TierlineDevice* device, std::uint32_t part, std::size_t offset,
+                             std::size_t size, TierlineRun change, void* context) noexcept;
+
 // As tierline_begin_operator. `seconds` is the time that the device will take for the operator.
 void tierline_device_begin(TierlineDevice* device, TierlineScope* scope, std::uint32_t id,
                            TierlinePhase phase, const TierlineDeviceOperand* operands,

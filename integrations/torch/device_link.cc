@@ -101,6 +101,13 @@ void DeviceLink::follow(Ordering& ordering) {
   ordering.followed = true;
 }
 
+void DeviceLink::precede_rewrite(const Ordering& ordering) {
+  // The copy itself waits for the first.
+  for (std::size_t at = 1; at < ordering.streams.size(); ++at) {
+    wait_for_queue(lanes_[0].stream, ordering.streams[at]);
+  }
+}
+
 bool DeviceLink::await(std::uint64_t ticket, bool block) {
   Lane& lane = lanes_[ticket % 2];
   const std::uint64_t number = ticket / 2;

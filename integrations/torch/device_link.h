@@ -51,6 +51,8 @@ class DeviceLink {
                      bool first);
   // For a copy out that will be queued later, and should start no later for that.
   void follow(Ordering& ordering);
+  // For a copy in that overwrites what the job's streams may still be reading.
+  void precede_rewrite(const Ordering& ordering);
   bool await(std::uint64_t ticket, bool block);
   void await_all();
 

@@ -123,7 +123,7 @@ TierlineLink DeviceMemory::callbacks() {
               Allocation& allocation = *self.parts_[part];
               if (!succeeds([&] { allocation.memory = self.allocate_for(allocation); }))
                 return false;
-              self.point(allocation, allocation.memory.get());
+              self.point(allocation, true);
               return true;
             });
           },
@@ -131,7 +131,7 @@ TierlineLink DeviceMemory::callbacks() {
           [](void* context, std::uint32_t part) {
             or_stop(context, [&](DeviceMemory& self) {
               Allocation& allocation = *self.parts_[part];
-              self.point(allocation, self.stand_in(allocation));
+              self.point(allocation, false);
               self.give_back(allocation);
             });
           },
@@ -234,6 +234,8 @@ void DeviceMemory::enter(const std::shared_ptr<Allocation>& allocation, Tierline
 void DeviceMemory::remove(Allocation& allocation) {
   if (std::exchange(allocation.gone, true)) return;
   allocation.storage.reset();
+  // Its optimizer's state may live on.
+  or_stop(this, [&](DeviceMemory& self) { self.catch_up(allocation); });
   if (allocation.stand_in != nullptr) {
     tierline_device_give_addresses(runtime_, allocation.stand_in, allocation.size);
   }
@@ -279,7 +281,7 @@ void DeviceMemory::hold(std::span<const std::shared_ptr<Allocation>> allocations
         hold({each, 1}, who);
       } else {
         provide(allocation.size, who, [&] { allocation.memory = allocate_for(allocation); });
-        point(allocation, allocation.memory.get());
+        point(allocation, true);
         enter(*each, nullptr);
       }
       held.push_back(&allocation);
@@ -288,6 +290,42 @@ void DeviceMemory::hold(std::span<const std::shared_ptr<Allocation>> allocations
     for (Allocation* each : held) release(*each);
     throw;
   }
+  for (Allocation* each : held) run_awaited(*each);
+}
+
+void DeviceMemory::put_off(Allocation& allocation, std::function<void(Allocation&)> update) {
+  allocation.awaited.push_back(std::move(update));
+  point(allocation, false);
+}
+
+void DeviceMemory::catch_up(Allocation& allocation) {
+  if (allocation.awaited.empty()) return;
+  static const auto* const who = new std::string("the optimizer's update of a parameter");
+  const c10::DeviceGuard guard(device_);
+  const std::shared_ptr<Allocation> shared = parts_[*allocation.part];
+  hold({&shared, 1}, *who);
+  // Its holder may go on to use it without a word.
+  if (allocation.holds > 1) use(allocation, false);
+  release(allocation);
+}
+
+void DeviceMemory::run_awaited(Allocation& allocation) {
+  if (allocation.awaited.empty()) return;
+  for (const auto& update : std::exchange(allocation.awaited, {})) update(allocation);
+  point(allocation, true);
+}
+
+void DeviceMemory::write_ahead(Allocation& allocation, bool now) {
+  if (!allocation.part) return;
+  // The job has put the current stream after whatever wrote to it.
+  if (now) allocation.ordering.note(current_stream());
+  tierline_device_write_ahead(runtime_, *allocation.part, now);
+}
+
+void DeviceMemory::rewrite(Allocation& allocation, const TierlineSpan& span, TierlineRun change,
+                           void* context) {
+  link().precede_rewrite(allocation.ordering);
+  tierline_device_rewrite(runtime_, *allocation.part, span.offset, span.size, change, context);
 }
 
 bool DeviceMemory::arm(Allocation& allocation) {
@@ -315,14 +353,16 @@ void DeviceMemory::use(Allocation& allocation, bool writes) {
   allocation.ordering.use(current_stream(), writes);
 }
 
-TierlineFrozen* DeviceMemory::freeze(Allocation& allocation, const TierlineSpan& span) {
+TierlineFrozen* DeviceMemory::freeze(Allocation& allocation, const TierlineSpan& span,
+                                     bool at_once) {
   // Whoever has a pinned one's address may write to it at any time, on any stream.
   if (!allocation.part || allocation.pinned) return nullptr;
+  catch_up(allocation);
   // Whoever holds it may have taken its address, and would write without a word.
   const bool held = allocation.holds > 0;
   if (!held && allocation.memory) link().follow(allocation.ordering);
   TierlineFrozen* frozen =
-      tierline_device_freeze(runtime_, *allocation.part, span.offset, span.size, held);
+      tierline_device_freeze(runtime_, *allocation.part, span.offset, span.size, held || at_once);
   if (!held) return frozen;
   allocation.ordering.note(current_stream());
   for (const c10::Stream stream : allocation.ordering.streams) {
@@ -376,9 +416,12 @@ c10::DataPtr DeviceMemory::allocate_for(const Allocation& allocation) {
   return (*backend_.allocate)(backend_.allocator, allocation.size);
 }
 
-void DeviceMemory::point(Allocation& allocation, void* address) {
+void DeviceMemory::point(Allocation& allocation, bool resident) {
+  if (allocation.gone) return;
+  void* address =
+      resident && allocation.awaited.empty() ? allocation.memory.get() : stand_in(allocation);
   void* before = std::exchange(allocation.address, address);
-  if (!allocation.gone) rebind(*allocation.storage._unsafe_get_target(), before, address);
+  rebind(*allocation.storage._unsafe_get_target(), before, address);
 }
 
 void DeviceMemory::protect_other_streams(Allocation& allocation) const {

@@ -39,6 +39,11 @@ struct Allocation {
   int holds = 0;
   std::uint64_t scope = 0;        // The last one that took a hold.
   std::uint64_t loose_scope = 0;  // The last such that was outside all others.
+  // Updates that have been put off. Meanwhile its storage has the stand-in, and a hold runs them.
+  std::vector<std::function<void(Allocation&)>> awaited;
+  // Of a parameter that the host updates.
+  int gradients = 0;
+  int gradients_per_update = 0;
   bool pinned = false;
   bool gone = false;
 };
@@ -88,7 +93,14 @@ class DeviceMemory {
   // A kernel on the current stream is about to use a held allocation.
   void use(Allocation& allocation, bool writes);
   // Null if the span has to be copied instead.
-  TierlineFrozen* freeze(Allocation& allocation, const TierlineSpan& span);
+  TierlineFrozen* freeze(Allocation& allocation, const TierlineSpan& span, bool at_once = false);
+  // These two are described in device_api.h.
+  void write_ahead(Allocation& allocation, bool now);
+  void rewrite(Allocation& allocation, const TierlineSpan& span, TierlineRun change, void* context);
+  // `update` gets the allocation held, before anyone else does.
+  void put_off(Allocation& allocation, std::function<void(Allocation&)> update);
+  // Runs those updates. Throws Shortage.
+  void catch_up(Allocation& allocation);
   // Every stream that is known to use the device waits for what the current one has queued.
   void precede_other_streams() const;
   void pin(const std::shared_ptr<Allocation>& allocation, const std::string& who);
@@ -123,7 +135,9 @@ class DeviceMemory {
   [[nodiscard]] std::size_t available() const;
   void enter(const std::shared_ptr<Allocation>& allocation, TierlineScope* scope);
   c10::DataPtr allocate_for(const Allocation& allocation);
-  void point(Allocation& allocation, void* address);
+  // At its memory, if that may be used.
+  void point(Allocation& allocation, bool resident);
+  void run_awaited(Allocation& allocation);
   void give_back(Allocation& allocation) const;
   void dispose(std::uint32_t part);
 

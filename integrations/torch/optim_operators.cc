@@ -1,149 +1,97 @@
-// The optimizers' kernels as operators, so that their operands are foreseen like any others, and
-// torch's own threads run them. All operands are on the CPU, and dense in the same order.
-#include <ATen/TensorIterator.h>
-#include <ATen/ops/empty.h>
+// update.h as operators, for tierline.optim. They have no kernel for any one device, so they are
+// not announced: each names every parameter.
+#include <ATen/ops/scalar_tensor.h>
 #include <torch/library.h>
 
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-#include <optional>
+#include <tuple>
+#include <vector>
 
-#include "tierline/offload/optim_api.h"
+#include "tierline/allocator/units.h"
+#include "update.h"
 
 namespace tierline::plugin::optim {
 namespace {
 
-using Optional = std::optional<at::Tensor>;
+// Python has a parameter's step as a tensor, after the others of its state.
+constexpr std::size_t kStatePerParameter = kSlots + 1;
+constexpr std::size_t kOptionsPerGroup = 11;
 
-// Elements in a thread's unit of work. It is fixed, so that no sum depends on the threads.
-constexpr std::int64_t kBlock = 1 << 15;
-
-// Calls `work(begin, end)` for each block, and adds up its results in order. An iterator has
-// libtorch's threads without this file being built for the OpenMP that libtorch was.
-template <typename Work>
-double over_blocks(std::int64_t count, Work work) {
-  if (count <= kBlock) return work(0, count);
-  const at::Tensor results =
-      at::empty({(count + kBlock - 1) / kBlock}, at::TensorOptions(at::kCPU).dtype(at::kDouble));
-  auto* const first = results.mutable_data_ptr<double>();
-  at::TensorIterator::nullary_op(const_cast<at::Tensor&>(results))
-      .for_each(
-          [&](char** data, const std::int64_t* /*strides*/, std::int64_t size) {
-            const std::int64_t from = reinterpret_cast<double*>(data[0]) - first;
-            for (std::int64_t block = from; block < from + size; ++block) {
-              first[block] = work(block * kBlock, std::min(count, (block + 1) * kBlock));
-            }
-          },
-          /*grain_size=*/1);
-  return std::accumulate(first, first + results.numel(), 0.0);
-}
-
-TierlineFloat type_of(const at::Tensor& tensor) {
-  const at::ScalarType type = tensor.scalar_type();
-  TORCH_CHECK_TYPE(type == at::kFloat || type == at::kBFloat16 || type == at::kHalf,
-                   "tierline's optimizers take float32, bfloat16 and float16, and not ", type);
-  return type == at::kFloat ? kTierlineFloat32
-                            : (type == at::kBFloat16 ? kTierlineBfloat16 : kTierlineFloat16);
-}
-
-void check_like(const at::Tensor& tensor, const at::Tensor& weight) {
-  bool alike =
-      tensor.is_cpu() && tensor.sizes() == weight.sizes() && tensor.is_non_overlapping_and_dense();
-  for (std::int64_t dim = 0; alike && dim < weight.dim() && weight.numel() > 0; ++dim) {
-    alike = weight.size(dim) == 1 || tensor.stride(dim) == weight.stride(dim);
+template <typename Call>
+auto refusing_by_value(Call call) {
+  try {
+    return call();
+  } catch (const Error& error) {
+    C10_THROW_ERROR(ValueError, error.what());
   }
-  TORCH_CHECK_VALUE(alike, "a tensor of shape ", tensor.sizes(), " and strides ", tensor.strides(),
-                    " cannot update a parameter of shape ", weight.sizes(), " and strides ",
-                    weight.strides());
 }
 
-float* state_of(const Optional& state, const at::Tensor& weight) {
-  if (!state) return nullptr;
-  check_like(*state, weight);
-  return state->mutable_data_ptr<float>();
+double sum_operator(at::TensorList gradients, double unscale) {
+  return refusing_by_value(
+      [&] { return sum_of_squares({gradients.data(), gradients.size()}, unscale); });
 }
 
-void apply(TierlineUpdate update, const at::Tensor& weight, const at::Tensor& gradient,
-           const Optional& master) {
-  check_like(weight, weight);
-  check_like(gradient, weight);
-  update.weight_type = type_of(weight);
-  update.gradient_type = type_of(gradient);
-  TORCH_CHECK_VALUE(master || update.weight_type == kTierlineFloat32,
-                    "a 16-bit parameter needs master weights");
-  update.weight = weight.mutable_data_ptr();
-  update.gradient = gradient.const_data_ptr();
-  update.master = state_of(master, weight);
-  over_blocks(weight.numel(), [&](std::int64_t begin, std::int64_t end) {
-    tierline_update(&update, begin, end);
-    return 0.0;
-  });
+Rule rule_from(c10::ArrayRef<double> row) {
+  return {.is_adam = row[0] != 0,
+          .lr = row[1],
+          .weight_decay = row[2],
+          .maximize = row[3] != 0,
+          .momentum = row[4],
+          .beta2 = row[5],
+          .eps = row[6],
+          .decoupled = row[7] != 0,
+          .amsgrad = row[8] != 0,
+          .dampening = row[9],
+          .nesterov = row[10] != 0};
 }
 
-float single(double value) { return static_cast<float>(value); }
+// Returns the places in `state` that have new tensors, and those.
+std::tuple<std::vector<std::int64_t>, std::vector<at::Tensor>> step_operator(
+    at::TensorList weights, at::TensorList gradients,
+    const c10::List<std::optional<at::Tensor>>& state, at::IntArrayRef groups,
+    c10::ArrayRef<double> options, double unscale, double norm, std::optional<double> max_norm) {
+  const auto given = [&](std::size_t at, std::size_t slot) {
+    return state.get((at * kStatePerParameter) + slot).value_or(at::Tensor());
+  };
+  std::vector<Update> updates(weights.size());
+  for (std::size_t at = 0; at < updates.size(); ++at) {
+    const at::Tensor count = given(at, kSlots);
+    updates[at] = {
+        .rule = rule_from(options.slice(groups.at(at) * kOptionsPerGroup, kOptionsPerGroup)),
+        .weight = weights[at],
+        .gradient = gradients.at(at),
+        .step = count.defined() ? count.item<std::int64_t>() + 1 : 1};
+    for (std::size_t slot = 0; slot < kSlots; ++slot) updates[at].state[slot] = given(at, slot);
+  }
+  refusing_by_value([&] { step(updates, {unscale, norm, max_norm}); });
 
-void adam(const at::Tensor& weight, const at::Tensor& gradient, const Optional& master,
-          const at::Tensor& first, const at::Tensor& second, const Optional& largest_second,
-          double scale, double step, double lr, double beta1, double beta2, double eps,
-          double weight_decay, bool decoupled) {
-  TierlineUpdate update{};
-  update.rule = kTierlineAdam;
-  update.first = state_of(first, weight);
-  update.second = state_of(second, weight);
-  update.largest_second = state_of(largest_second, weight);
-  update.scale = single(scale);
-  update.decay = single(decoupled ? 0 : weight_decay);
-  update.first_kept = single(beta1);
-  update.first_taken = single(1 - beta1);
-  update.second_kept = single(beta2);
-  update.second_taken = single(1 - beta2);
-  update.second_correction = single(1 / std::sqrt(1 - std::pow(beta2, step)));
-  update.epsilon = single(eps);
-  update.shrink = single(decoupled ? 1 - (lr * weight_decay) : 1);
-  update.rate = single(lr / (1 - std::pow(beta1, step)));
-  apply(update, weight, gradient, master);
-}
-
-void sgd(const at::Tensor& weight, const at::Tensor& gradient, const Optional& master,
-         const Optional& buffer, double scale, double lr, double momentum, double dampening,
-         double weight_decay, bool nesterov) {
-  TierlineUpdate update{};
-  update.rule = nesterov ? kTierlineNesterov : kTierlineSgd;
-  update.first = state_of(buffer, weight);
-  update.scale = single(scale);
-  update.decay = single(weight_decay);
-  update.first_kept = update.momentum = single(momentum);
-  update.first_taken = single(1 - dampening);
-  update.shrink = 1;
-  update.rate = single(lr);
-  apply(update, weight, gradient, master);
-}
-
-double sum_of_squares(const at::Tensor& values, double scale) {
-  check_like(values, values);
-  const void* data = values.const_data_ptr();
-  const TierlineFloat type = type_of(values);
-  return over_blocks(values.numel(), [&](std::int64_t begin, std::int64_t end) {
-    return tierline_sum_of_squares(data, type, single(scale), begin, end);
-  });
+  std::vector<std::int64_t> places;
+  std::vector<at::Tensor> made;
+  const auto keep = [&](std::size_t at, std::size_t slot, const at::Tensor& tensor) {
+    if (tensor.is_same(given(at, slot))) return;
+    places.push_back(static_cast<std::int64_t>((at * kStatePerParameter) + slot));
+    made.push_back(tensor);
+  };
+  for (std::size_t at = 0; at < updates.size(); ++at) {
+    for (std::size_t slot = 0; slot < kSlots; ++slot) keep(at, slot, updates[at].state[slot]);
+    if (!updates[at].rule.is_adam) continue;
+    at::Tensor count = given(at, kSlots);
+    if (!count.defined() || !count.is_cpu() || count.scalar_type() != at::kFloat) {
+      count = at::scalar_tensor(0, at::TensorOptions(at::kCPU).dtype(at::kFloat));
+    }
+    *count.mutable_data_ptr<float>() = static_cast<float>(updates[at].step);
+    keep(at, kSlots, count);
+  }
+  return {places, made};
 }
 
 }  // namespace
 
 TORCH_LIBRARY(tierline, library) {
+  library.def("sum_of_squares(Tensor[] gradients, float unscale) -> float", sum_operator);
   library.def(
-      "adam_(Tensor(a!) weight, Tensor gradient, Tensor(b!)? master, Tensor(c!) first, "
-      "Tensor(d!) second, Tensor(e!)? largest_second, float scale, float step, float lr, "
-      "float beta1, float beta2, float eps, float weight_decay, bool decoupled) -> ()",
-      torch::dispatch(c10::DispatchKey::CPU, adam));
-  library.def(
-      "sgd_(Tensor(a!) weight, Tensor gradient, Tensor(b!)? master, Tensor(c!)? buffer, "
-      "float scale, float lr, float momentum, float dampening, float weight_decay, "
-      "bool nesterov) -> ()",
-      torch::dispatch(c10::DispatchKey::CPU, sgd));
-  library.def("sum_of_squares(Tensor values, float scale) -> float",
-              torch::dispatch(c10::DispatchKey::CPU, sum_of_squares));
+      "step_(Tensor(a!)[] weights, Tensor[] gradients, Tensor(b!)?[] state, int[] groups, "
+      "float[] options, float unscale, float norm, float? max_norm) -> (int[], Tensor[])",
+      step_operator);
 }
 
 }  // namespace tierline::plugin::optim

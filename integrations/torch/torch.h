@@ -2,7 +2,8 @@
 //
 //   tierline::enable({.ram = tierline::Bytes::parse("2G")});
 //
-// checkpoint/checkpoint.h has save and load. Any thread may call. Failures throw tierline::Error.
+// checkpoint/checkpoint.h has save and load, and <tierline/optim.h> the optimizers. Any thread may
+// call. Failures throw tierline::Error.
 #pragma once
 
 #include <optional>

@@ -223,7 +223,7 @@ void DeviceTier::start_read(PartId id) {
 bool DeviceTier::attach(PartId id) {
   if (!link_.attach(link_.context, index(id))) return false;
   attached_ += attached_sizes_[index(id)] = size_of(id);
-  staging_.load(id);
+  staging_.load(id, size_of(id));
   book(in_free_, id);
   return true;
 }

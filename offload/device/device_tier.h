@@ -42,6 +42,8 @@ class DeviceTier final : private Mover {
   void modify(PartId part);
   // The snapshot takes the lock itself.
   std::unique_ptr<Snapshot> freeze(PartId part, Bytes offset, Bytes size, bool at_once);
+  void write_ahead(PartId part, bool now);
+  void rewrite(PartId part, Bytes offset, Bytes size, const Staging::Change& change);
   ScopeId begin(OperatorId op, Phase phase, std::span<const TierlineDeviceOperand> operands);
   void end(ScopeId scope, Duration time);
   void drain();

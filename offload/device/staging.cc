@@ -42,13 +42,45 @@ void Staging::copy_out(PartId part, Bytes offset, Bytes size,
   }
 }
 
-void Staging::load(PartId part) {
+void Staging::load(PartId part, Bytes size) {
+  bring(part, {}, size, [&](Piece& next) {
+    next.loaded = link_.copy(link_.context, index(part), next.offset.size(), next.pinned.data(),
+                             next.size.size(), false, next.offset == Bytes());
+    pinned_.read += next.size;
+    if (next.extent && next.at_rest() && arena_.full()) retire(next);
+  });
+  copies_[index(part)].loaded = true;
+}
+
+void Staging::rewrite(PartId part, Bytes offset, Bytes size, const Change& change) {
+  bring(part, offset, size, [&](Piece& next) {
+    const Bytes from = std::max(offset, next.offset);
+    const Range bytes =
+        next.pinned.subspan((from - next.offset).size(),
+                            (std::min(offset + size, next.offset + next.size) - from).size());
+    while (next.work != Work::kNone) progress_.wait(mutex_);
+    if (std::exchange(next.extent, nullptr)) disk_.held -= next.pages();
+    const std::array tickets{next.saved, next.loaded};
+    mutex_.unlock();
+    for (const Ticket ticket : tickets) await(ticket, true);
+    change(from, bytes);
+    mutex_.lock();
+    next.loaded = link_.copy(link_.context, index(part), from.size(), bytes.data(), bytes.size(),
+                             false, from == offset);
+    pinned_.read += Bytes::of(bytes.size());
+  });
+  copies_[index(part)].loaded = true;
+}
+
+void Staging::bring(PartId part, Bytes offset, Bytes size, const std::function<void(Piece&)>& use) {
   const std::vector<PartId>& ids = copies_[index(part)].pieces;
   for (auto at = ids.begin(), ahead = at; at != ids.end(); ++at) {
     Piece& next = piece(*at);
+    if (!next.overlaps(offset, size)) continue;
     while (next.pinned.empty() || next.work == Work::kReading) {
       if (next.pinned.empty()) read(*at, obtain(next.pages()));
-      for (ahead = std::max(ahead, at + 1); ahead != ids.end(); ++ahead) {
+      for (ahead = std::max(ahead, at + 1);
+           ahead != ids.end() && piece(*ahead).overlaps(offset, size); ++ahead) {
         if (!piece(*ahead).pinned.empty()) continue;
         const std::optional<Range> room = obtain_at_once(piece(*ahead).pages(), advice_.kept, part);
         if (!room) break;
@@ -56,12 +88,8 @@ void Staging::load(PartId part) {
       }
       if (next.work == Work::kReading) progress_.wait(mutex_);
     }
-    next.loaded = link_.copy(link_.context, index(part), next.offset.size(), next.pinned.data(),
-                             next.size.size(), false, at == ids.begin());
-    pinned_.read += next.size;
-    if (next.extent && next.at_rest() && arena_.full()) retire(next);
+    use(next);
   }
-  copies_[index(part)].loaded = true;
 }
 
 void Staging::drop(PartId part) {

@@ -31,8 +31,17 @@ class Staging {
 
   // These two return once the device has all of the part's copies in its queue.
   void save(PartId part, Bytes size);
-  void load(PartId part);
+  void load(PartId part, Bytes size);
   void drop(PartId part);
+
+  // Has `change` alter some of a part's bytes in its copy, and queues what it has done for the
+  // device. The copy must not be claimed.
+  using Change = std::function<void(Bytes offset, Range bytes)>;
+  void rewrite(PartId part, Bytes offset, Bytes size, const Change& change);
+  [[nodiscard]] bool has_copy(PartId part) const {
+    return index(part) < copies_.size() && !copies_[index(part)].pieces.empty();
+  }
+  [[nodiscard]] bool is_claimed(PartId part) const;
 
   // For a save: pieces that have some of the part's present bytes, until they are unclaimed. They
   // are those of its copy, or else are copied from the device now.
@@ -71,6 +80,9 @@ class Staging {
     Ticket loaded = 0;
 
     [[nodiscard]] Bytes pages() const { return size.round_up(kPage); }
+    [[nodiscard]] bool overlaps(Bytes from, Bytes length) const {
+      return offset < from + length && from < offset + size;
+    }
     [[nodiscard]] bool at_rest() const {
       return !pinned.empty() && work == Work::kNone && readers == 0;
     }
@@ -86,9 +98,8 @@ class Staging {
   };
 
   Piece& piece(PartId id) { return pieces_[index(id)]; }
-  [[nodiscard]] bool has_copy(PartId part) const {
-    return index(part) < copies_.size() && !copies_[index(part)].pieces.empty();
-  }
+  // Calls `use` with each of a copy's pieces that overlap the range, once it is in the arena.
+  void bring(PartId part, Bytes offset, Bytes size, const std::function<void(Piece&)>& use);
   void copy_out(PartId part, Bytes offset, Bytes size, const std::function<void(PartId)>& made);
   void disown(PartId id);
   // Calls `visit` until it returns true, with the pieces that only saves have, and then with those

@@ -1,6 +1,7 @@
 // Keeps pieces for saves, which read them where they are.
 #include <algorithm>
 
+#include "tierline/allocator/geometry.h"
 #include "tierline/offload/device/staging.h"
 
 namespace tierline {
@@ -15,7 +16,7 @@ std::vector<PartId> Staging::claim(PartId part, Bytes offset, Bytes size) {
     return claimed;
   }
   for (const PartId id : copies_[index(part)].pieces) {
-    if (piece(id).offset >= offset + size || piece(id).offset + piece(id).size <= offset) continue;
+    if (!piece(id).overlaps(offset, size)) continue;
     ++piece(id).owners;
     claimed.push_back(id);
   }
@@ -25,6 +26,12 @@ std::vector<PartId> Staging::claim(PartId part, Bytes offset, Bytes size) {
 void Staging::unclaim(PartId piece_id) {
   if (piece(piece_id).owners == 1) std::erase(orphans_, piece_id);
   disown(piece_id);
+}
+
+bool Staging::is_claimed(PartId part) const {
+  return has_copy(part) && std::ranges::any_of(copies_[index(part)].pieces, [this](PartId id) {
+           return pieces_[index(id)].owners > 1;
+         });
 }
 
 bool Staging::can_claim(PartId part, Bytes size) const {
@@ -42,7 +49,8 @@ void Staging::visit(std::span<const PartId> claimed, Bytes offset, Bytes most, R
   if (found.pinned.empty() || found.work == Work::kReading) {
     const Extent& extent = *found.extent;
     lock.unlock();
-    return use(Snapshot::read_run(extent, inside, size, scratch));
+    const Bytes fitting = power_of_two_below(Bytes::of(scratch.size()) - (kPage * 2));
+    return use(Snapshot::read_run(extent, inside, std::min(size, fitting), scratch));
   }
   const Snapshot::Run run{found.pinned.subspan(inside.size(), size.size())};
   const Ticket saved = found.saved;

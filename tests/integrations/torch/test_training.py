@@ -33,6 +33,13 @@ def test_one_optimizer_call_may_name_more_than_fits(pair, optimizer):
     pair.assert_same_while_moving(optimizer)
 
 
+def test_our_updates_wait_for_their_first_reader_whoever_that_is(pair):
+    pair.assert_same_while_moving("host_adamw_readers")
+    *after_one_read, after_fork = pair.tiered.notes("host_adamw_readers")["updates_left"]
+    assert min(after_one_read) >= 19
+    assert after_fork == 0
+
+
 def test_edits_through_data_survive_the_next_step(pair):
     pair.assert_same_while_moving("edits_through_data")
 

@@ -2,46 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
-from torch import Tensor
 
-from tierline._runtime import TierlineError
-from tierline.optim.base import Group, HostOptimizer, State, moment
-from tierline.optim.operands import operators
+from tierline.optim.base import Group, HostOptimizer, Rule
 
 
 class Adam(HostOptimizer, torch.optim.Adam):
     """Takes the options of `torch.optim.Adam`, and `max_grad_norm`."""
 
     __module__ = "tierline.optim"
+    _slots = ("master", "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step")
 
-    def _check_gradient(self, gradient: Tensor) -> None:
-        if gradient.layout is not torch.strided:
-            raise TierlineError("Adam does not support sparse gradients; use SparseAdam or SGD")
-
-    def _update(self, group: Group, state: State, weight: Tensor, *operands: Any) -> None:
-        gradient, master, scale = operands
-        if "step" not in state:
-            state["step"] = torch.zeros((), dtype=torch.float32, device="cpu")
-        moments = (
-            moment(state, "exp_avg", weight),
-            moment(state, "exp_avg_sq", weight),
-            moment(state, "max_exp_avg_sq", weight) if group["amsgrad"] else None,
-        )
-        step = float(state["step"].add_(1))
-        numbers = map(float, (group["lr"], *group["betas"], group["eps"], group["weight_decay"]))
-        operators().adam_.default(
-            weight,
-            gradient,
-            master,
-            *moments,
-            scale,
-            step,
-            *numbers,
-            group["decoupled_weight_decay"],
-        )
+    def _rule(self, group: Group) -> Rule:
+        common = group["lr"], group["weight_decay"], group["maximize"]
+        own = group["eps"], group["decoupled_weight_decay"], group["amsgrad"]
+        return Rule(True, *common, *group["betas"], *own)
 
 
 class AdamW(Adam, torch.optim.AdamW):

@@ -1,24 +1,48 @@
-"""What the optimizers share: options, loss scaling, clipping, master weights and loading."""
+"""What the optimizers share: options, loss scaling, the call of the plugin, and loading."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from tierline import _runtime, plugin
 from tierline._runtime import TierlineError
-from tierline.optim.operands import laid_out_as, on_host, operators
+from tierline.optim import shards
 
 Group = dict[str, Any]
 State = dict[str, Any]
 
-_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _NOT_IMPLEMENTED = ("capturable", "differentiable")
-# As in torch.nn.utils.clip_grad_norm_.
-_NORM_EPSILON = 1e-6
+
+
+class Rule(NamedTuple):
+    """As in the plugin's update.h."""
+
+    is_adam: bool
+    lr: float
+    weight_decay: float
+    maximize: bool
+    momentum: float
+    beta2: float = 0
+    eps: float = 0
+    decoupled: bool = False
+    amsgrad: bool = False
+    dampening: float = 0
+    nesterov: bool = False
+
+
+@functools.cache
+def _operators() -> Any:
+    """They need the plugin to be loaded, but not Tierline to be enabled."""
+    if _runtime.attached_plugin is None:
+        _runtime.library()
+        _runtime.load_plugin(plugin.ensure_built(plugin.supported_torch()))
+    return torch.ops.tierline
 
 
 class HostOptimizer(torch.optim.Optimizer):
@@ -26,17 +50,20 @@ class HostOptimizer(torch.optim.Optimizer):
 
     # GradScaler then leaves unscaling to `step`, in the attributes `grad_scale` and `found_inf`.
     _step_supports_amp_scaling = True
+    # The names of a parameter's state, in the plugin's order.
+    _slots: ClassVar[tuple[str, ...]]
+    max_grad_norm: float | None = None
+    grad_norm: float | None = None
 
     def __init__(self, *arguments: Any, max_grad_norm: float | None = None, **options: Any) -> None:
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise ValueError(f"max_grad_norm must be above 0 or None, and is {max_grad_norm}")
         self.max_grad_norm = max_grad_norm
-        self.grad_norm: float | None = None
         # Both choose among torch's own kernels.
         options.pop("foreach", None)
         options.pop("fused", None)
         super().__init__(*arguments, **options)
-        operators()
+        _operators()
 
     def __getstate__(self) -> dict[str, Any]:
         clipping = {"max_grad_norm": self.max_grad_norm, "grad_norm": self.grad_norm}
@@ -46,12 +73,8 @@ class HostOptimizer(torch.optim.Optimizer):
         _check_options(self.defaults | param_group)
         super().add_param_group(param_group)
 
-    def _update(self, group: Group, state: State, weight: Tensor, *operands: Any) -> None:
-        """`operands` are the gradient, the master weights or None, and the gradient's factor."""
+    def _rule(self, group: Group) -> Rule:
         raise NotImplementedError
-
-    def _check_gradient(self, gradient: Tensor) -> None:
-        pass
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -60,56 +83,46 @@ class HostOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        with torch.no_grad():
-            work = self._work()
-            scale = self._scale([gradient for _, _, gradient in work])
-            if scale is not None:
-                for group, parameter, gradient in work:
-                    self._step_one(
-                        group, parameter, gradient, -scale if group["maximize"] else scale
-                    )
+        if not getattr(self, "found_inf", None):
+            try:
+                with torch.no_grad():
+                    self._update()
+            except ValueError as refusal:
+                raise TierlineError(str(refusal)) from None
         return loss
 
-    def _work(self) -> list[tuple[Group, Tensor, Tensor]]:
-        """All is checked first, so that a refusal leaves no parameter half a step ahead."""
-        work = []
-        for group in self.param_groups:
+    def _update(self) -> None:
+        parameters, groups, options = [], [], list[float]()
+        for number, group in enumerate(self.param_groups):
             _check_options(group)
-            for parameter in group["params"]:
-                if (gradient := parameter.grad) is not None:
-                    _check_tensor(parameter)
-                    _check_tensor(gradient)
-                    self._check_gradient(gradient)
-                    work.append((group, parameter, gradient))
-        return work
-
-    def _scale(self, gradients: list[Tensor]) -> float | None:
-        """The factor that unscales and clips, or None if the scaler has found an overflow."""
-        if getattr(self, "found_inf", None):
-            return None
+            options += map(float, self._rule(group))
+            parameters += (trained := [each for each in group["params"] if each.grad is not None])
+            groups += [number] * len(trained)
+        weights = [shards.local(each) for each in parameters]
+        gradients = [shards.gradient_of(each) for each in parameters]
         loss_scale = getattr(self, "grad_scale", None)
-        scale = 1.0 if loss_scale is None else 1 / float(loss_scale)
-        if self.max_grad_norm is None:
-            return scale
-        squares = operators().sum_of_squares.default
-        self.grad_norm = math.sqrt(sum(squares(on_host(each), scale) for each in gradients))
-        # In this order, min passes on a NaN, as torch does.
-        return scale * min(self.max_grad_norm / (self.grad_norm + _NORM_EPSILON), 1.0)
-
-    def _step_one(self, group: Group, parameter: Tensor, gradient: Tensor, scale: float) -> None:
-        weight, state = on_host(parameter), self.state[parameter]
-        master = None
-        if weight.dtype is not torch.float32:
-            master = state["master"] = laid_out_as(
-                weight, state.get("master", weight), torch.float32
-            )
-        self._update(
-            group, state, weight, laid_out_as(weight, gradient, gradient.dtype), master, scale
+        unscale = 1.0 if loss_scale is None else 1 / float(loss_scale)
+        if self.max_grad_norm is not None:
+            squares = _operators().sum_of_squares.default
+            total = shards.sum_over_ranks(gradients, lambda own: squares(own, unscale))
+            self.grad_norm = math.sqrt(total)
+        states = [self.state.get(each, {}) for each in parameters]
+        places, made = _operators().step_.default(
+            weights,
+            [shards.local(each) for each in gradients],
+            [shards.local(state.get(name)) for state in states for name in self._slots],
+            groups,
+            options,
+            unscale,
+            self.grad_norm or 0.0,
+            self.max_grad_norm,
         )
-        if weight is parameter:
-            torch.autograd.graph.increment_version(parameter)
-        else:
-            parameter.copy_(weight)
+        for place, tensor in zip(places, made, strict=True):
+            at, slot = divmod(place, len(self._slots))
+            parameter, name = parameters[at], self._slots[slot]
+            self.state[parameter][name] = (
+                tensor if name == "step" else shards.like(parameter, tensor)
+            )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """torch would cast the state to each parameter's dtype, and move it to its device."""
@@ -134,20 +147,10 @@ class HostOptimizer(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
 
-def moment(state: State, name: str, weight: Tensor) -> Tensor:
-    """That tensor of the state, as the kernels take it. It starts as zeros."""
-    if (kept := state.get(name)) is None:
-        ready = torch.zeros_like(weight, dtype=torch.float32)
-    else:
-        ready = laid_out_as(weight, kept, torch.float32)
-    state[name] = ready
-    return ready
-
-
 def _loaded(name: str, value: object) -> object:
     if name == "step":
         return torch.tensor(float(value), dtype=torch.float32, device="cpu")  # type: ignore[arg-type]
-    return on_host(value.detach()).float() if isinstance(value, Tensor) else value
+    return value.detach().to("cpu", torch.float32) if isinstance(value, Tensor) else value
 
 
 def _check_options(group: Group) -> None:
@@ -156,16 +159,3 @@ def _check_options(group: Group) -> None:
             raise TierlineError(
                 f"tierline.optim does not implement {name}=True; leave it out, or use torch.optim"
             )
-
-
-def _check_tensor(tensor: Tensor) -> None:
-    if tensor.dtype not in _DTYPES:
-        raise TierlineError(
-            f"tierline.optim takes float32, bfloat16 and float16, and not {tensor.dtype}; "
-            "use torch.optim for such parameters"
-        )
-    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-        raise TierlineError(
-            f"tierline.optim takes plain tensors, and not {type(tensor).__name__}; "
-            "use torch.optim for such parameters"
-        )

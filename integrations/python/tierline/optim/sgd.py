@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
-from torch import Tensor
 
-from tierline.optim.base import Group, HostOptimizer, State, moment
-from tierline.optim.operands import operators
+from tierline.optim.base import Group, HostOptimizer, Rule
 
 
 class SGD(HostOptimizer, torch.optim.SGD):
     """Takes the options of `torch.optim.SGD`, and `max_grad_norm`."""
 
     __module__ = "tierline.optim"
+    _slots = ("master", "momentum_buffer", "", "", "")
 
-    def _update(self, group: Group, state: State, weight: Tensor, *operands: Any) -> None:
-        gradient, master, scale = operands
-        # The first gradient is taken whole.
-        dampening = 0 if state.get("momentum_buffer") is None else group["dampening"]
-        buffer = moment(state, "momentum_buffer", weight) if group["momentum"] else None
-        numbers = map(float, (group["lr"], group["momentum"], dampening, group["weight_decay"]))
-        operators().sgd_.default(
-            weight, gradient, master, buffer, scale, *numbers, group["nesterov"]
-        )
+    def _rule(self, group: Group) -> Rule:
+        common = group["lr"], group["weight_decay"], group["maximize"], group["momentum"]
+        return Rule(False, *common, dampening=group["dampening"], nesterov=group["nesterov"])

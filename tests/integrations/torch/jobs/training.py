@@ -47,6 +47,49 @@ def host_adamw():
 
 
 @scenario
+def host_adamw_readers():
+    """Each is the first to reach a parameter, its gradient or its state after a step."""
+    model = Stack()
+    optimizer = tierline.optim.AdamW(model.parameters(), lr=1e-2)
+    weights = [layer.weight for layer in model.layers]
+    arrays = [each.detach().numpy() for each in weights]
+
+    def written():
+        with open("weight", "wb") as file:
+            file.write(arrays[1])
+        return torch.from_file("weight", size=WIDTH**2)
+
+    def saved():
+        tierline.save(optimizer.state[weights[2]], "state").result()
+        return tierline.load("state")["exp_avg"]
+
+    def forked():
+        if (child := os.fork()) == 0:
+            arrays[3].tofile("child")
+            os._exit(0)
+        os.waitpid(child, 0)
+        return torch.from_file("child", size=WIDTH**2)
+
+    def spoiled():
+        weights[4].grad.numpy().fill(float("nan"))
+        return weights[4]
+
+    results, left = [], []
+    for reader in (lambda: torch.tensor(arrays[0].sum()), written, saved, spoiled, forked):
+        optimizer.zero_grad()
+        next_loss(model).backward()
+        optimizer.step()
+        results.append(digest([reader()]))
+        if TIERED:
+            before = stats()["operators"]
+            for weight in weights:
+                weight.numpy(force=True).ravel()[0].item()
+            left.append(stats()["operators"] - before)
+    note(updates_left=left)
+    return [results, digest(model.parameters())]
+
+
+@scenario
 def adafactor():
     model = Stack()
     return train(model, optim.Adafactor(model.parameters()))
