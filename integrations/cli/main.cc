@@ -34,6 +34,9 @@ void add_tier_settings(CLI::App& app) {
 void add_job_settings(CLI::App& app) {
   add_setting(app, "--vram", "SIZE", "Memory reserved on each GPU: 20G, 50% [what can be spared]");
   add_setting(app, "--policy", "auto|plan|lru", "What decides which data moves [auto]");
+  app.add_flag("--host-optimizer")
+      ->description("Swap torch's Adam, AdamW and SGD for Tierline's; rounding differs")
+      ->group(kGroup);
   add_setting(app, "--trace", "FILE", "Record a trace");
   add_setting(app, "--stats", "FILE", "Write the closing figures as JSON");
   app.add_flag("-q,--quiet")->description("Print no closing summary")->group(kGroup);
@@ -41,7 +44,6 @@ void add_job_settings(CLI::App& app) {
   for (const char* name : {"--pmem", "--far-node", "--model"}) {
     add_setting(app, name, "", "")->group("");
   }
-  app.add_flag("--host-optimizer")->group("");
 }
 
 std::vector<Setting> settings_of(const CLI::App& app) {

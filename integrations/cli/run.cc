@@ -47,6 +47,7 @@ void export_options(const Options& options) {
   }
   if (!spill.empty()) set("TIERLINE_SPILL", spill);
   set("TIERLINE_POLICY", policy_name(options.policy));
+  if (options.host_optimizer) set("TIERLINE_HOST_OPTIMIZER", "1");
   if (!options.trace.empty()) set("TIERLINE_TRACE", options.trace);
   if (!options.stats.empty()) set("TIERLINE_STATS", options.stats);
   if (options.quiet) set("TIERLINE_QUIET", "1");

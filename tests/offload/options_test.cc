@@ -84,7 +84,7 @@ TEST(OptionParser, OutputPathsAreCheckedAtOnceAndNotCreated) {
 }
 
 TEST(OptionParser, WhatThisVersionLacksIsRefusedByName) {
-  for (const char* name : {"pmem", "far_node", "--far-node", "model", "host_optimizer"}) {
+  for (const char* name : {"pmem", "far_node", "--far-node", "model"}) {
     EXPECT_THAT(refusal({{name, "1"}}), AllOf(StartsWith(name), HasSubstr("not available")));
   }
   EXPECT_THAT(refusal({{"policy", "learned"}}), HasSubstr("'learned' is not available"));

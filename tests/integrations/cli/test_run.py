@@ -79,7 +79,7 @@ def test_options_mean_the_same_to_every_process_of_the_job(tmp_path):
         (["--stats", "absent/s.json"], ["--stats", "does not exist"]),
         (["--vram", "20"], ["--vram", "20G"]),
         (["--pmem", "/mnt"], ["--pmem", "not available"]),
-        (["--host-optimizer"], ["--host-optimizer", "not available"]),
+        (["--host-optimizer=maybe"], ["--host-optimizer", "neither on nor off"]),
         (["--policy", "learned"], ["not available", "auto"]),
         (["--rma=2G"], ["--rma", "--help"]),
     ],

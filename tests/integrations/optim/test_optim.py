@@ -2,12 +2,14 @@
 
 import copy
 import pickle
+import sys
 
 import pytest
 import torch
 from torch import nn
 
 import tierline
+from tests.integrations.commands import TIERLINE, output
 
 pytestmark = pytest.mark.usefixtures("plugin_built")
 
@@ -182,3 +184,33 @@ def test_what_is_not_implemented_is_refused_by_name_and_changes_nothing():
     first.grad = first.grad.to_sparse()
     with pytest.raises(tierline.TierlineError, match="sparse"):
         tierline.optim.Adam([first]).step()
+
+
+def test_host_optimizer_swaps_them_into_an_unchanged_script():
+    script = """
+import copy, inspect, torch
+from torch.optim.adamw import AdamW
+
+class Own(torch.optim.SGD):
+    pass
+
+weight = torch.nn.Parameter(torch.ones(4, dtype=torch.bfloat16))
+makers = AdamW, torch.optim.Adam, torch.optim.SGD, Own, torch.optim.RMSprop
+made = [make([weight], lr=0.5) for make in makers]
+print(*(type(each).__module__ for each in [*made, copy.deepcopy(made[0])]))
+assert all(map(isinstance, made, makers))
+assert list(inspect.signature(AdamW).parameters)[:3] == ["params", "lr", "betas"]
+
+weight.data = weight.data.float()
+scaler = torch.amp.GradScaler("cpu")
+scaler.scale(weight.sum()).backward()
+scaler.step(made[2])
+assert weight.tolist() == [0.5] * 4 and weight.grad.tolist() == [1] * 4
+
+import tierline
+tierline.enable(host_optimizer=False)
+assert type(AdamW([weight])) is AdamW
+"""
+    modules = output(TIERLINE, "run", "--host-optimizer", "--", sys.executable, "-c", script)
+    ours = "tierline.optim"
+    assert modules.split() == [ours, ours, ours, "__main__", "torch.optim.rmsprop", ours]
