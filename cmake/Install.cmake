@@ -9,7 +9,8 @@ install(FILES offload/api.h offload/checkpoint_api.h offload/device_api.h offloa
               offload/optim_api.h
         DESTINATION include/tierline/offload)
 install(FILES offload/libc/patch.h DESTINATION include/tierline/offload/libc)
-install(FILES integrations/torch/torch.h DESTINATION include/tierline)
+install(FILES integrations/torch/torch.h integrations/torch/optim/optim.h
+        DESTINATION include/tierline)
 install(FILES integrations/torch/checkpoint/checkpoint.h DESTINATION include/tierline/checkpoint)
 # The plugin ships as source, because it must be compiled against the user's own libtorch.
 install(DIRECTORY integrations/torch DESTINATION share FILES_MATCHING PATTERN *.cc PATTERN *.h)

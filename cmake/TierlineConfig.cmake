@@ -40,13 +40,13 @@ set_target_properties(Tierline::runtime PROPERTIES
   INTERFACE_COMPILE_FEATURES cxx_std_20)
 
 file(GLOB Tierline_PLUGIN_SOURCES "${Tierline_PREFIX}/share/torch/*.cc"
-     "${Tierline_PREFIX}/share/torch/checkpoint/*.cc")
+     "${Tierline_PREFIX}/share/torch/checkpoint/*.cc" "${Tierline_PREFIX}/share/torch/optim/*.cc")
 add_library(tierline_torch SHARED EXCLUDE_FROM_ALL ${Tierline_PLUGIN_SOURCES})
 add_library(Tierline::torch ALIAS tierline_torch)
 # Two batches, since each spends most of its time on torch's headers.
 set_target_properties(tierline_torch PROPERTIES
   CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON
-  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12 CXX_SCAN_FOR_MODULES OFF)
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 14 CXX_SCAN_FOR_MODULES OFF)
 # Whatever your build type: NDEBUG changes libtorch's class layouts, and every operator passes here.
 target_compile_options(tierline_torch PRIVATE -O2 -DNDEBUG)
 target_include_directories(tierline_torch SYSTEM PUBLIC

@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "../optim/optim.h"
 #include "checkpoint.h"
 #include "tree.h"
 
@@ -157,7 +158,9 @@ GenericDict name_by_address(const GenericDict& state, const GenericDict& own,
       const std::string address = std::to_string(position.toInt());
       saved.insert(numbered("params/", at), address);
       if (!by_position.contains(position)) continue;
-      by_address.insert(address, moved_to(by_position.at(position), parameters[at].device()));
+      const bool on_host = dynamic_cast<const tierline::optim::Clipping*>(&optimizer) != nullptr;
+      const c10::Device device = on_host ? at::kCPU : parameters[at].device();
+      by_address.insert(address, moved_to(by_position.at(position), device));
     }
     saved_groups.insert(numbered("param_groups/", group), saved);
   }

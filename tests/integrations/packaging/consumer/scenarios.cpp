@@ -1,6 +1,7 @@
 // What test_cpp.py asks of <tierline/torch.h>. `train --SCENARIO ARGUMENT...` runs one and prints
 // what it saw, or the tierline::Error that ended it. Any other command line is the example's.
 #include <ATen/CPUGeneratorImpl.h>
+#include <tierline/optim.h>
 #include <tierline/torch.h>
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/container/sequential.h>
@@ -159,6 +160,56 @@ void resume(const Arguments& paths) {
   resume_with<optim::SGD>(folder / "sgd", optim::SGDOptions(1).momentum(0.9));
 }
 
+// Saves where libtorch's optimizer and ours take a weight, and where ours takes one in 16 bits.
+template <typename Stock, typename Options>
+void compare(const std::filesystem::path& folder, const Options& options) {
+  using Ours = tierline::optim::OnHost<Stock>;
+  const torch::Tensor values = torch::randn({4, 200'000}).to(torch::kBFloat16);
+  const auto weight = [&](torch::ScalarType type) {
+    return std::vector{values[0].to(type, false, true).requires_grad_()};
+  };
+  const auto step = [&](torch::optim::Optimizer& optimizer, int number, bool clip = false) {
+    torch::Tensor& trained = optimizer.param_groups()[0].params()[0];
+    const torch::Tensor gradient = values[number].to(trained.scalar_type());
+    trained.mutable_grad() = clip ? gradient / gradient.norm() : gradient;
+    optimizer.step();
+    return trained.detach();
+  };
+  Stock stock(weight(torch::kFloat), options);
+  Ours single(weight(torch::kFloat), options);
+  Ours half(weight(torch::kBFloat16), options);
+  single.max_grad_norm = half.max_grad_norm = 1;
+  for (const int number : {1, 2}) {
+    step(stock, number, true);
+    step(single, number);
+    step(half, number);
+    tierline::load_state_dict(half, tierline::state_dict(half));
+  }
+  // Each goes on with the other's state.
+  const c10::IValue stock_state = tierline::state_dict(stock);
+  tierline::load_state_dict(stock, tierline::state_dict(single));
+  tierline::load_state_dict(single, stock_state);
+  tierline::save(tierline::dict({{"stock", step(stock, 3, true)},
+                                 {"single", step(single, 3)},
+                                 {"half", step(half, 3)},
+                                 {"state", tierline::state_dict(half)},
+                                 {"norm", single.grad_norm},
+                                 {"values", values}}),
+                 folder)
+      .get();
+}
+
+void host_optimizers(const Arguments& paths) {
+  namespace optim = torch::optim;
+  const std::filesystem::path folder = paths.at(0);
+  compare<optim::Adam>(folder / "adam", optim::AdamOptions(0.1).weight_decay(0.1).amsgrad(true));
+  compare<optim::AdamW>(folder / "adamw", optim::AdamWOptions(0.1).betas({0.8, 0.9}));
+  compare<optim::SGD>(folder / "sgd", optim::SGDOptions(9).momentum(0.9).dampening(0.5));
+  const torch::Tensor wide = torch::ones(3, torch::kDouble).requires_grad_();
+  wide.sum().backward();
+  tierline::optim::SGD({wide}, optim::SGDOptions(1)).step();
+}
+
 }  // namespace
 }  // namespace scenarios
 
@@ -171,6 +222,7 @@ int scenarios_main(int argc, char** argv) {
       {"--write", scenarios::write},
       {"--copy", scenarios::copy},
       {"--load-on-cpu", scenarios::load_on_cpu},
+      {"--host-optimizers", scenarios::host_optimizers},
       {"--refuse", scenarios::refuse},
       {"--resume", scenarios::resume}};
   if (argc < 2 || !known.contains(argv[1])) return example_main(argc, argv);
