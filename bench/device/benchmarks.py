@@ -25,6 +25,9 @@ TIERED = ("no_limit", "tierline", *LIMITED)
 # The model "saving" has these modes, which save after each step.
 SAVING_PEERS = ("async_save", "torch.save")
 SAVERS = (*SAVING_PEERS, "tierline")
+# The model "finetune" has this mode. Stock can run it only with its optimizer's state in bf16.
+HOST_OPTIMIZER = "host_optimizer"
+UNJUDGED = ("saving", "finetune")
 # Each later model is left this long, or its even share if that is less.
 _SECONDS_FOR_A_MODEL = 55
 
@@ -36,6 +39,8 @@ def modes(model: str, size: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Without Tierline and with it. The virtual clock would not charge a peer for its host work."""
     if model == "saving":
         return ("stock", *SAVING_PEERS), ("tierline",)
+    if model == "finetune":
+        return ("stock",), (HOST_OPTIMIZER,)
     if size == "eighth":
         return ("stock",), tuple(SHARES)
     return ("stock", *PEERS), ("no_limit", *LIMITED)
@@ -44,7 +49,7 @@ def modes(model: str, size: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 def names(models: list[str], size: str) -> list[str]:
     targets = ("bound",) if size == "eighth" else ("overhead", "peers")
     runs = [f"bench.{model}.{mode}" for model in models for mode in sum(modes(model, size), ())]
-    judged = [model for model in models if model != "saving"]
+    judged = [model for model in models if model not in UNJUDGED]
     return runs + [f"bench.{model}.target.{name}" for model in judged for name in targets]
 
 
@@ -76,6 +81,10 @@ def judge_run(run: Run, stock: Run | None) -> tuple[str, str, dict[str, Any]]:
         words.append(f"{figures['speed']:.2f}x stock, {'same' if same else 'other'} losses")
         if run["mode"] in TIERED and not same:
             faults.append("the losses differ from stock")
+        if run["mode"] == HOST_OPTIMIZER and not (
+            stock["losses"][0] == run["losses"][0] > run["losses"][-1]
+        ):
+            faults.append("the loss does not start at stock's and fall")
     if run["vram"] and run["peak_reserved"] > run["vram"]:
         faults.append(f"over its budget of {run['vram'] >> 20:,} MiB")
     if run["mode"] == "no_limit" and run["tierline"]["after"]["evicted_bytes"]:
@@ -130,11 +139,14 @@ class _Bench:
         self._train(stock, deadline, tiered=False)
         # Nothing has had to move yet when the runs with no limit are timed.
         tiered = [
-            self._ask(model, mode) for mode in TIERED for model in models if mode in both[model][1]
+            self._ask(model, mode)
+            for mode in (*TIERED, HOST_OPTIMIZER)
+            for model in models
+            if mode in both[model][1]
         ]
         self._train([run for run in tiered if run is not None], deadline, tiered=True)
         judge = judge_bound if self._size == "eighth" else judge_targets
-        for model in [model for model in models if model != "saving"]:
+        for model in [model for model in models if model not in UNJUDGED]:
             for target, met, summary in judge(self._runs[model]):
                 status = (
                     SKIPPED if met is None or self._size == "tiny" else PASSED if met else MISSED
@@ -150,10 +162,12 @@ class _Bench:
                 return None
             figure = "peak_allocated" if mode in SHARES else "peak_reserved"
             vram = runs[basis][figure] // SHARES.get(mode, 1)
-        fits = self._size == "full" and mode in ("stock", "no_limit")
+        if mode == HOST_OPTIMIZER:
+            vram = (TARGETS["finetune_vram_gib"] << 30) // (1 if self._size == "full" else 64)
+        fits = model != "finetune" and self._size == "full" and mode in ("stock", "no_limit")
         steps = TARGETS["steps_when_it_fits" if fits else "steps"]
         steps = TARGETS["first_steady_step"] if self._size == "tiny" else steps
-        bounded = mode == "stock" and self._size == "eighth" and model != "saving"
+        bounded = mode == "stock" and self._size == "eighth" and model not in UNJUDGED
         run = {"model": model, "mode": mode, "vram": vram, "steps": steps}
         return run | {"bound_for": SHARES if bounded else {}, "saves": mode in SAVERS}
 

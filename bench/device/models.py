@@ -25,10 +25,12 @@ class Workload:
     items_per_step: int
 
 
-def _language_model(model: Any, shape: tuple[int, int]) -> Workload:
+def _language_model(model: Any, shape: tuple[int, int], repeated: bool = False) -> Workload:
     generator = torch.Generator().manual_seed(0)
 
     def next_batch() -> dict[str, Tensor]:
+        if repeated:
+            generator.manual_seed(0)
         tokens = torch.randint(model.config.vocab_size, shape, generator=generator)
         return {"input_ids": tokens, "labels": tokens}
 
@@ -58,6 +60,18 @@ def llama(size: str) -> Workload:
 
     model = LlamaForCausalLM(LlamaConfig(**_decoder(size, 32000, 2048, 5632, 22)))
     return _language_model(model, _tokens(size, 4))
+
+
+def finetune(size: str) -> Workload:
+    """Llama with 6.7B parameters in bf16 and gradient checkpointing, on one batch of 4 x 2,048."""
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    options = _decoder(size, 32000, 4096, 11008, 32)
+    if size != "tiny":
+        options["num_attention_heads"] = options["num_key_value_heads"] = 32 // CUTS[size]
+    model = AutoModelForCausalLM.from_config(LlamaConfig(**options), dtype=torch.bfloat16)
+    model.gradient_checkpointing_enable()
+    return _language_model(model, _tokens(size, 4), repeated=True)
 
 
 def experts(size: str) -> Workload:
@@ -104,6 +118,6 @@ def resnet(size: str) -> Workload:
     return Workload(model, blocks, next_batch, "images", batch)
 
 
-MODELS = {model.__name__: model for model in (llama, resnet, experts)}
+MODELS = {model.__name__: model for model in (llama, resnet, experts, finetune)}
 # For the comparison of checkpoints.
 MODELS["saving"] = llama

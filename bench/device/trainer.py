@@ -17,6 +17,7 @@ from torch import distributed
 from torch.utils.checkpoint import checkpoint
 
 import tierline
+from tierline.demo.memory import proc_sizes
 
 sys.path.append(str(Path(__file__).parents[1]))
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "integrations" / "device" / "jobs"))
@@ -94,11 +95,14 @@ def train(run: dict[str, Any], size: str, folder: Path) -> dict[str, Any]:
 
     model = workload.model.train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    if run["mode"] == "host_optimizer":
+        optimizer = tierline.optim.AdamW(model.parameters(), lr=1e-4, max_grad_norm=1)
     saves = Saving(run["mode"] if run["saves"] else None, folder / "checkpoint", clock)
     losses, step_seconds = [], []
     for step in range(1, run["steps"] + 1):
         if run["bound_for"] and step == run["steps"]:
             rig.sim.start_log()
+        faulthandler.dump_traceback_later(rig.PATIENCE_SECONDS * 2, exit=True)
         before, start = rig.figures(), clock()
         saves.start(model, optimizer)
         batch = {
@@ -129,6 +133,7 @@ def train(run: dict[str, Any], size: str, folder: Path) -> dict[str, Any]:
         "emulated": not rig.CUDA,
         "peak_allocated": peak,
         "peak_reserved": rig.BACKEND.max_memory_reserved(),
+        "peak_resident_so_far": proc_sizes("self/status")["VmHWM"],
         "allocator_retries_so_far": rig.BACKEND.memory_stats()["num_alloc_retries"],
         # Round the last step.
         "tierline": {"before": before, "after": rig.figures()},

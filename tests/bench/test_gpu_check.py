@@ -60,6 +60,7 @@ def test_it_calls_tests_and_runs_every_model_in_every_mode(plugin_built, tmp_pat
             peak = results[f"bench.{model}.{peer}"]["peak_reserved"]
             assert results[f"bench.{model}.like_{peer}"]["vram"] == peak < stock["peak_reserved"]
     assert results["bench.saving.tierline"]["reports"][-1]["written_bytes"] > 0
+    assert results["bench.finetune.host_optimizer"]["status"] == "passed"
 
 
 def test_it_keeps_its_time_limit_and_lists_what_it_did_not_reach(plugin_built, tmp_path):
@@ -89,6 +90,8 @@ def test_a_slip_in_the_command_is_refused_at_once(tmp_path, arguments, phrase):
         ("half", {"peak_reserved": 101}, "FAILED"),
         ("half", {"violations": ["a race"]}, "FAILED"),
         ("no_limit", {"tierline": {"after": {"evicted_bytes": 1}}}, "FAILED"),
+        ("host_optimizer", {"losses": [2.0, 1.4]}, "passed"),
+        ("host_optimizer", {"losses": [2.0, float("nan")]}, "FAILED"),
         ("fsdp_offload", {"losses": [2.0, 1.4]}, "passed"),
     ],
 )
