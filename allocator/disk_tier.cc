@@ -7,6 +7,7 @@
 #include <system_error>
 #include <utility>
 
+#include "tierline/allocator/file_space.h"
 #include "tierline/allocator/folder.h"
 #include "tierline/allocator/free_ranges.h"
 #include "tierline/allocator/os/file.h"
@@ -31,14 +32,17 @@ bool out_of_space(const std::error_code& error) {
 }  // namespace
 
 struct DiskTier::File {
-  File(std::filesystem::path in, Bytes limit)
+  File(std::filesystem::path in, Bytes limit, const OpenQuota& quota)
       : folder(std::move(in)), bytes(os::UncachedFile::create_unlinked(folder)), end(limit) {
     free.give(Bytes(), limit);
+    if (!quota) return;
+    space.emplace(quota, limit, [this](Bytes at, Bytes size) { return bytes.punch(at, size); });
   }
 
   std::filesystem::path folder;
   os::UncachedFile bytes;
   FreeRanges free;
+  std::optional<FileSpace> space;
   Bytes end;
   std::atomic<Bytes> failed_at{kUnlimited};  // The lowest offset at which a write found no space.
 };
@@ -49,7 +53,10 @@ class DiskTier::FileExtent final : public Extent {
       : file_(std::move(file)), offset_(offset), size_(size) {}
   FileExtent(const FileExtent&) = delete;
   FileExtent& operator=(const FileExtent&) = delete;
-  ~FileExtent() override { file_->free.give(offset_, size_); }
+  ~FileExtent() override {
+    file_->free.give(offset_, size_);
+    if (file_->space) file_->space->vacate(offset_, size_);
+  }
 
   void read(Bytes offset, std::span<const Range> into) const override {
     Bytes wanted;
@@ -85,12 +92,17 @@ class DiskTier::FileExtent final : public Extent {
   Bytes size_;
 };
 
-DiskTier::DiskTier(const std::filesystem::path& folder, std::optional<Bytes> limit)
-    : Tier(folder.string()), folder_(folder), limit_(limit) {}
+DiskTier::DiskTier(const std::filesystem::path& folder, std::optional<Bytes> limit, OpenQuota quota)
+    : Tier(folder.string()), folder_(folder), limit_(limit), quota_(std::move(quota)) {}
 
 std::shared_ptr<Extent> DiskTier::reserve(Bytes size) {
   const std::optional<Bytes> offset = file().free.take(size, file().end);
-  return offset ? std::make_shared<FileExtent>(file_, *offset, size) : nullptr;
+  if (!offset) return nullptr;
+  if (file_->space && !file_->space->occupy(*offset, size)) {
+    file_->free.give(*offset, size);
+    return nullptr;
+  }
+  return std::make_shared<FileExtent>(file_, *offset, size);
 }
 
 Bytes DiskTier::room() { return limit_.value_or(inspect_folder(folder_).free); }
@@ -101,7 +113,7 @@ bool DiskTier::direct() { return file().bytes.direct(); }
 
 DiskTier::File& DiskTier::file() {
   try {
-    if (!file_) file_ = std::make_shared<File>(folder_, limit_.value_or(kUnlimited));
+    if (!file_) file_ = std::make_shared<File>(folder_, limit_.value_or(kUnlimited), quota_);
   } catch (const std::system_error& error) {
     throw Error(explain("create", folder_, error.code()));
   }

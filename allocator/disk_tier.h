@@ -6,13 +6,15 @@
 #include <memory>
 #include <optional>
 
+#include "tierline/allocator/quota.h"
 #include "tierline/allocator/tier.h"
 
 namespace tierline {
 
 class DiskTier final : public Tier {
  public:
-  DiskTier(const std::filesystem::path& folder, std::optional<Bytes> limit);
+  // With a `quota`, the limit is for this file and others together.
+  DiskTier(const std::filesystem::path& folder, std::optional<Bytes> limit, OpenQuota quota = {});
 
   std::shared_ptr<Extent> reserve(Bytes size) override;
   Bytes room() override;
@@ -30,6 +32,7 @@ class DiskTier final : public Tier {
 
   std::filesystem::path folder_;
   std::optional<Bytes> limit_;
+  OpenQuota quota_;
   std::shared_ptr<File> file_;
 };
 

@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "tierline/offload/launcher.h"
+
 namespace tierline {
 namespace {
 
@@ -24,13 +26,16 @@ constexpr Duration kGrace = std::chrono::seconds(4);
 // On a busy machine one survey of many processes takes seconds, and what they do meanwhile is
 // counted twice. So the grace period also lasts for this many.
 constexpr int kSurveysOfGrace = 100;
+constexpr int kSurveysPerRecount = 25;
+// A device that is refused a loan asks again sooner than this, if it still wants it.
+constexpr Duration kAskingForLoan = std::chrono::seconds(1);
 // How fast memory that we do not allocate is assumed to grow, in bytes per second.
 constexpr double kFastestGrowth = 4e9;
 
 }  // namespace
 
 void Allowance::set_budget(Bytes budget, bool asked_for) {
-  budget_ = ledger_->agree_on_budget(budget, asked_for);
+  given_ = ledger_->agree_on_budget(budget, asked_for);
   asked_for_ = asked_for;
   renew();
 }
@@ -46,6 +51,16 @@ void Allowance::end_aside() {
   renew();
 }
 
+void Allowance::note_refused_loan(Bytes more) {
+  // Twice as much, so that two processes do not take turns.
+  loan_wanted_ = lent_ + (more * 2);
+  loan_wanted_until_ = memory_.now() + kAskingForLoan;
+}
+
+bool Allowance::lends_unfairly(Bytes more) const {
+  return balance_.least_loan_wanted && lent_ + more > *balance_.least_loan_wanted;
+}
+
 Bytes Allowance::capacity() {
   if (memory_.dram().zeroed() - zeroed_at_renewal_ >= kGrowthPerRenewal) renew();
   return capacity_;
@@ -58,12 +73,18 @@ void Allowance::renew() {
   zeroed_at_renewal_ = memory_.dram().zeroed();
 
   Claim claim{.held = memory_.dram().held() - memory_.inherited(),
-              .inherited = memory_.inherited()};
+              .inherited = memory_.inherited(),
+              .lent = lent_,
+              .loan_wanted = now < loan_wanted_until_ ? loan_wanted_ : Bytes()};
   claim.wanted = claim.held;
   if (short_at_ && now - *short_at_ < kAsking) claim.wanted += memory_.geometry().part * 2;
   if (starved_since_) claim.wanted = std::max(claim.wanted, least() - claim.inherited);
-  balance_ = ledger_->balance(budget_, claim, scheduler_.pressed());
-  peak_ = std::max(peak_, balance_.resident);
+  const Balance before =
+      std::exchange(balance_, ledger_->balance(given_, claim, scheduler_.pressed()));
+  budget_ = balance_.lower_budget.value_or(given_);
+  peak_ = std::max({peak_, balance_.peak, balance_.resident - balance_.guessed});
+  // Devices that are giving way are worth waiting for.
+  if (starved_since_ && balance_.lent < before.lent) starved_since_ = now;
 
   if (now >= aside_until_) aside_ = {};
   capacity_ = balance_.capacity;
@@ -83,33 +104,46 @@ void Allowance::note_wait() {
 }
 
 std::optional<std::string> Allowance::shortfall(Bytes more_locked) const {
-  if (!asked_for_ || missing() + more_locked <= Bytes()) return std::nullopt;
+  if (!asked_for_ || surely_missing() + more_locked <= Bytes()) return std::nullopt;
   return complaint(more_locked);
 }
 
 std::string Allowance::complaint(Bytes more_locked) const {
-  const Bytes fixed = balance_.resident - memory_.dram().held() + memory_.inherited();
+  const Bytes fixed = balance_.resident - balance_.frames - balance_.lent;
   const Bytes pinned = scheduler_.parts().locked() + more_locked;
   const Bytes advised =
-      ((budget_ + std::max(missing() + more_locked, least())) * 5 / 4).round_up(MiB(64));
+      ((budget_ + std::max(missing() - balance_.lent + more_locked, least())) * 5 / 4)
+          .round_up(MiB(64));
   return std::format(
       "the budget of {} is too small: the job needs {} without its tensors{}, and some room for "
-      "them. Raise --ram to {}M or more.",
+      "them. Raise --ram to {}M or more{}.",
       budget_.str(), fixed.str(),
-      pinned >= MiB(32) ? std::format(", {} for pinned ones", pinned.str()) : "", advised / MiB(1));
+      pinned >= MiB(32) ? std::format(", {} for pinned ones", pinned.str()) : "", advised / MiB(1),
+      launcher::group() ? "; it is for all the ranks on this machine together" : "");
 }
 
 void Allowance::enforce(bool has_tensors) {
   const Duration now = memory_.now();
-  // Before the first tensor, other processes may be a compiler that builds the plugin.
-  const bool starved = starved_since_ && missing() > Bytes();
-  const bool over =
-      balance_.own_fixed > budget_ || (has_tensors && (starved || balance_.resident > budget_));
-  if (!over) return over_since_.reset();
-  if (!over_since_) {
+  const auto is_over = [&](Bytes doubt) {
+    const bool starved = starved_since_ && missing() > doubt;
+    // Before the first tensor, other processes may be a compiler that builds the plugin.
+    return balance_.own_fixed > budget_ ||
+           (has_tensors && (starved || balance_.resident - doubt > budget_));
+  };
+  if (!is_over({})) return over_since_.reset();
+  // The grace period starts anew for as long as any process is still giving up memory, which on a
+  // slow disk may take far longer.
+  if (!over_since_ || balance_.movable < least_movable_) {
     over_since_ = now;
+    least_movable_ = balance_.movable;
     surveys_over_ = 0;
   }
+  // A job is not stopped on a guess, nor on a measurement from before the trouble.
+  if (++surveys_since_recount_ >= kSurveysPerRecount) {
+    ledger_->ask_for_recount();
+    surveys_since_recount_ = 0;
+  }
+  if (!balance_.current || !is_over(balance_.guessed)) return;
   const bool lasting = ++surveys_over_ >= kSurveysOfGrace && now - *over_since_ >= kGrace;
   if (asked_for_ && lasting) throw Error(complaint({}));
 }
@@ -123,7 +157,7 @@ Duration Allowance::pause() const {
 
 void Allowance::restart_in_child() {
   std::ignore = std::exchange(ledger_, ledger_->for_child()).release();
-  aside_ = {};
+  aside_ = lent_ = loan_wanted_ = {};
   short_at_.reset();
   starved_since_.reset();
   over_since_.reset();
@@ -137,6 +171,8 @@ Bytes Allowance::with_parts(std::int64_t count) const {
 Bytes Allowance::missing() const {
   return with_parts(kFewestParts) - memory_.inherited() - balance_.room;
 }
+
+Bytes Allowance::surely_missing() const { return missing() - balance_.lent - balance_.guessed; }
 
 Bytes Allowance::least() const {
   return with_parts(missing() > Bytes() ? kFewestParts : kFewestPartsOfOneProcess);

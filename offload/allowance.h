@@ -24,6 +24,13 @@ class Allowance {
   void set_aside(Bytes bytes, Duration time);
   void end_aside();
 
+  // Devices have taken or given back memory that can be recalled.
+  void count_loan(Bytes change) { lent_ += change; }
+  // They have asked for `more` in vain.
+  void note_refused_loan(Bytes more);
+  // Whether they have, or would have with `more`, above what another process's ask for in vain.
+  [[nodiscard]] bool lends_unfairly(Bytes more) const;
+
   Bytes capacity();
   void renew();
   // A thread is waiting for memory.
@@ -50,12 +57,15 @@ class Allowance {
   // What is locked, and this many parts more.
   [[nodiscard]] Bytes with_parts(std::int64_t count) const;
   [[nodiscard]] Bytes least() const;
+  // What is still missing once devices have given back what they can, and is no guess.
+  [[nodiscard]] Bytes surely_missing() const;
   [[nodiscard]] std::string complaint(Bytes more_locked) const;
 
   std::unique_ptr<Ledger> ledger_;
   HostMemory& memory_;
   const Scheduler& scheduler_;
-  Bytes budget_;
+  Bytes given_;
+  Bytes budget_;  // That, or another rank's.
   bool asked_for_ = false;
   Balance balance_;
   Bytes capacity_;
@@ -64,10 +74,15 @@ class Allowance {
   Bytes zeroed_at_renewal_;
   Bytes evicted_at_renewal_;
   Bytes peak_;
+  Bytes lent_;
+  Bytes loan_wanted_;
+  Duration loan_wanted_until_{};
   std::optional<Duration> short_at_;
   std::optional<Duration> starved_since_;
   std::optional<Duration> over_since_;
+  Bytes least_movable_;  // Since then.
   std::int64_t surveys_over_ = 0;
+  std::int64_t surveys_since_recount_ = 0;
 };
 
 }  // namespace tierline

@@ -32,26 +32,40 @@ const Census::Count& Census::take(Duration now, Bytes tolerance) {
         std::clamp(Bytes(static_cast<std::int64_t>(real(reading.faulted - measured_.faulted) *
                                                    copying_share_)),
                    Bytes(), anonymous_overlap_);
+    // Frames that a child has given up are no longer counted twice.
+    const Bytes shed =
+        std::clamp(measured_.inherited - reading.inherited, Bytes(), anonymous_overlap_ - copied);
     const Bytes shared = std::max(reading.machine_shared - measured_.machine_shared, Bytes());
     const Bytes files = std::max(reading.from_files - measured_.from_files,
                                  measured_.from_files - reading.from_files);
-    const bool stale = now >= next_measurement_ || copied + shared + files > tolerance;
+    const Bytes guessed = copied + shed + shared + files;
+    const bool stale = now >= next_measurement_ || guessed > tolerance;
     if (reading.others == measured_.others && (measurements > 0 || !stale)) {
       count_ = std::move(reading.count);
-      count_.outside = std::max(count_.outside + correction_ + copied + shared, Bytes());
-      break;
+      count_.outside = std::max(count_.outside + correction_ + copied + shed + shared, Bytes());
+      count_.guessed = std::min(guessed, count_.outside);
+      return count_;
     }
     measure(now, reading);
   }
+  count_.current = false;
   return count_;
 }
 
 Census::Reading Census::read() const {
   std::map<pid_t, const JobTable::Member*> candidates;
+  std::map<pid_t, Bytes> faulted;
   for (const pid_t pid : descendants_) candidates[pid] = nullptr;
-  for (const JobTable::Member& member : table_.members()) candidates[member.pid] = &member;
+  for (const JobTable::Member& member : table_.members.all()) {
+    const os::ProcessId owner = member.owner;
+    if (owner.pid == 0) continue;
+    // The number of one that has died may be any process's or thread's by now.
+    if (const os::Vitals vitals = os::vitals(owner.pid); vitals.id == owner) {
+      candidates[owner.pid] = &member;
+      faulted[owner.pid] = vitals.faulted;
+    }
+  }
   const JobTable::Member* self = candidates[getpid()];
-  candidates.erase(0);
   candidates.erase(getpid());
 
   Reading reading;
@@ -68,11 +82,12 @@ Census::Reading Census::read() const {
     }
     reading.others.push_back({pid, member != nullptr});
     reading.from_files += footprint.from_files;
-    reading.faulted += os::faulted(pid);
+    reading.faulted += faulted.contains(pid) ? faulted[pid] : os::vitals(pid).faulted;
     count.outside += footprint.resident - footprint.shared;
     if (member == nullptr) continue;
     count.outside += member->reserved.load() - std::min(held_before, member->held.load());
     reading.from_files += member->reserved;
+    reading.inherited += member->inherited;
     count.members.push_back(member);
   }
   if (reading.others.empty()) return reading;
@@ -81,7 +96,8 @@ Census::Reading Census::read() const {
   count.outside -= own.shared;
   count.processes += reading.others.size();
   reading.from_files += own.from_files + (self != nullptr ? self->reserved.load() : Bytes());
-  reading.faulted += os::faulted(getpid());
+  reading.faulted += faulted[getpid()];
+  reading.inherited += self != nullptr ? self->inherited.load() : Bytes();
   reading.machine_shared = os::machine_shared_memory();
   return reading;
 }
@@ -89,14 +105,21 @@ Census::Reading Census::read() const {
 void Census::find_descendants(Duration now) {
   next_search_ = now + kLeastSearchPause;
   const pid_t newest = os::newest_pid();
-  if (std::exchange(newest_pid_, newest) == newest && newest != 0) return;
+  const std::uint32_t roots = table_.roots_so_far;
+  const bool same_roots = std::exchange(roots_seen_, roots) == roots;
+  if (std::exchange(newest_pid_, newest) == newest && newest != 0 && same_roots) return;
   const Duration start = os::thread_cpu_time();
-  descendants_ = {table_.root};
-  if (table_.root != getpid()) descendants_.push_back(getpid());
+  descendants_.clear();
+  const auto add = [this](pid_t pid) {
+    if (!std::ranges::contains(descendants_, pid)) descendants_.push_back(pid);
+  };
+  add(getpid());
+  for (const JobTable::Root& root : table_.roots.all()) {
+    if (const os::ProcessId owner = root.owner; os::is_alive(owner)) add(owner.pid);
+  }
+  // NOLINTNEXTLINE(modernize-loop-convert): it grows meanwhile.
   for (std::size_t at = 0; at < descendants_.size(); ++at) {
-    for (const pid_t child : os::children(descendants_[at])) {
-      if (child != getpid()) descendants_.push_back(child);
-    }
+    std::ranges::for_each(os::children(descendants_[at]), add);
   }
   next_search_ += ((os::thread_cpu_time() - start) * kSearchPause);
 }

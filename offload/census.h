@@ -19,7 +19,9 @@ namespace tierline {
 class Census {
  public:
   struct Count {
-    Bytes outside;  // What other processes add to this one's, less their own frames.
+    Bytes outside;        // What other processes add to this one's, less their own frames.
+    Bytes guessed;        // Of that: what may not be there.
+    bool current = true;  // False if processes kept coming or going, and an earlier count stands.
     std::size_t processes = 1;
     std::vector<const JobTable::Member*> members;  // Other than this process.
   };
@@ -28,6 +30,8 @@ class Census {
 
   // The count may be too high by `tolerance`.
   const Count& take(Duration now, Bytes tolerance);
+  // Has the next count rest on a new measurement.
+  void distrust() { next_measurement_ = {}; }
 
  private:
   struct Process {
@@ -41,6 +45,7 @@ class Census {
     Count count;
     Bytes from_files;
     Bytes faulted;
+    Bytes inherited;
     Bytes machine_shared;
   };
 
@@ -56,6 +61,7 @@ class Census {
   Bytes anonymous_overlap_;
   double copying_share_ = 1;  // Of recent faults, those that copied a shared page.
   pid_t newest_pid_ = -1;
+  std::uint32_t roots_seen_ = 0;
   Duration next_search_{};
   Duration next_measurement_{};
 };

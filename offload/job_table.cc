@@ -2,16 +2,24 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <csignal>
+#include <chrono>
 #include <cstdlib>
 #include <filesystem>
-#include <format>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
 
 #include "tierline/allocator/os/file.h"
 #include "tierline/allocator/os/seam.h"
+#include "tierline/offload/launcher.h"
 
 namespace tierline {
 namespace {
@@ -19,69 +27,150 @@ namespace {
 constexpr const char* kVariable = "TIERLINE_JOB";
 constexpr const char* kFileName = "tierline-job";
 constexpr std::uint64_t kLayout = 0x544c4a4f'00000000 + sizeof(JobTable);
+constexpr Duration kTimeToMeet = std::chrono::seconds(60);
 
-JobTable* map(const os::Descriptor& file) {
-  void* mapped =
-      mmap(nullptr, sizeof(JobTable), PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), 0);
-  return mapped == MAP_FAILED ? nullptr : static_cast<JobTable*>(mapped);
+struct Unmap {
+  void operator()(JobTable* table) const { munmap(table, sizeof(JobTable)); }
+};
+
+struct OpenTable {
+  OpenTable() = default;
+  explicit OpenTable(os::Descriptor opened) : file(std::move(opened)) {
+    void* mapped =
+        mmap(nullptr, sizeof(JobTable), PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), 0);
+    if (mapped != MAP_FAILED) table.reset(static_cast<JobTable*>(mapped));
+  }
+
+  os::Descriptor file;
+  std::unique_ptr<JobTable, Unmap> table;
+};
+
+[[noreturn]] void fail_to_share() {
+  throw Error(
+      std::format("cannot create the table that the job's processes share: {}. Raise the "
+                  "limit of `ulimit -n`.",
+                  os::describe(errno)));
+}
+
+// Empty unless `path` leads to such a table of this user's. The number in it may have gone to some
+// other file by now, so that is looked at before it is opened.
+OpenTable open_table(const std::filesystem::path& path, std::string_view name) {
+  const os::Descriptor found(open(path.c_str(), O_PATH | O_CLOEXEC));
+  const std::string own_path = std::format("/proc/self/fd/{}", found.number());
+  struct stat status{};
+  if (!os::is_memory_file(own_path, name) || fstat(found.number(), &status) != 0 ||
+      status.st_uid != geteuid() || status.st_size != sizeof(JobTable)) {
+    return {};
+  }
+  return OpenTable(os::Descriptor(open(own_path.c_str(), O_RDWR | O_CLOEXEC)));
+}
+
+os::Descriptor new_table_file(const std::string& name) {
+  os::Descriptor file(memfd_create(name.c_str(), MFD_CLOEXEC));
+  if (!file) fail_to_share();
+  return file;
+}
+
+// The descriptor stays open for good, across exec too: the path to it is how the table is found.
+JobTable& become_root(OpenTable opened) {
+  if (!opened.table || fcntl(opened.file.number(), F_SETFD, 0) != 0) fail_to_share();
+  JobTable& table = *opened.table.release();
+  if (!table.is_root(os::this_process())) table.roots.take();
+  ++table.roots_so_far;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other way to tell children.
+  setenv(kVariable, std::format("/proc/{}/fd/{}", getpid(), opened.file.release()).c_str(), 1);
+  return table;
+}
+
+JobTable& found_job(os::Descriptor file, bool of_ranks) {
+  if (ftruncate(file.number(), sizeof(JobTable)) != 0) fail_to_share();
+  JobTable& table = become_root(OpenTable(std::move(file)));
+  table.of_ranks = of_ranks;
+  table.layout = kLayout;
+  return table;
+}
+
+// What a daemon keeps of a job that is over is no job to join.
+bool is_running(JobTable& table) {
+  return table.layout == kLayout &&
+         std::ranges::any_of(table.roots.all(),
+                             [](const JobTable::Root& root) { return os::is_alive(root.owner); });
+}
+
+// A rank bids with an empty file, and founds the job with it only if it sees no other bid after
+// that. Of two bids, that of the higher process number is withdrawn. A rank that dies takes its bid
+// with it, and there is no name that another user could take first.
+JobTable& meet(const std::string& group) {
+  const std::string name = std::format("{}-{:016x}", kFileName, std::hash<std::string>()(group));
+  const auto deadline = std::chrono::steady_clock::now() + kTimeToMeet;
+  for (os::Descriptor bid;;) {
+    pid_t rival = 0;
+    for (const pid_t pid : os::processes_of_this_user()) {
+      for (const std::filesystem::path& path : os::memory_files(pid, name)) {
+        std::error_code gone;
+        const bool empty = std::filesystem::file_size(path, gone) == 0;
+        OpenTable seen = empty ? OpenTable() : open_table(path, name);
+        if (seen.table && is_running(*seen.table)) return become_root(std::move(seen));
+        const bool bidding = empty || (seen.table && seen.table->layout == 0);
+        if (bidding && pid != getpid() && (rival == 0 || pid < rival)) rival = pid;
+      }
+    }
+    if (bid && rival == 0) return found_job(std::move(bid), true);
+    if (rival != 0 && rival < getpid()) {
+      bid = os::Descriptor();
+    } else if (!bid) {
+      bid = new_table_file(name);
+    }
+    if (rival == 0) continue;
+    if (std::chrono::steady_clock::now() >= deadline) {
+      throw Error(
+          std::format("process {}, another rank of this job, has stopped while it was starting. "
+                      "End it, and start the job again.",
+                      rival));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
 }
 
 }  // namespace
 
 JobTable& JobTable::create() {
-  const os::Descriptor file(memfd_create(kFileName, MFD_CLOEXEC));
-  JobTable* table = ftruncate(file.number(), sizeof(JobTable)) == 0 ? map(file) : nullptr;
-  // This copy stays open for good, across exec too: the path to it is how the table is found.
-  int kept = table != nullptr ? fcntl(file.number(), F_DUPFD, file.number()) : -1;
-  if (kept < 0) {
-    throw Error(
-        std::format("cannot create the table that the job's processes share: {}. Raise the "
-                    "limit of `ulimit -n`.",
-                    os::describe(errno)));
-  }
-  table->layout = kLayout;
-  table->root = getpid();
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other way to tell children.
-  setenv(kVariable, std::format("/proc/{}/fd/{}", table->root, kept).c_str(), 1);
-  return *table;
+  const std::optional<std::string> group = launcher::group();
+  return group ? meet(*group) : found_job(new_table_file(kFileName), false);
 }
 
 JobTable& JobTable::join() {
-  const char* path = std::getenv(kVariable);  // NOLINT(concurrency-mt-unsafe)
-  if (path == nullptr) return create();
-  // The root may be gone, and its number taken by some other process.
-  std::error_code error;
-  const bool ours = std::filesystem::read_symlink(path, error)
-                        .string()
-                        .starts_with(std::format("/memfd:{}", kFileName)) &&
-                    std::filesystem::file_size(path, error) == sizeof(JobTable);
-  JobTable* table = ours ? map(os::Descriptor(open(path, O_RDWR | O_CLOEXEC))) : nullptr;
-  return table != nullptr && table->layout == kLayout ? *table : create();
+  std::vector<std::filesystem::path> paths;
+  if (const char* path = std::getenv(kVariable)) {  // NOLINT(concurrency-mt-unsafe)
+    paths.emplace_back(path);
+  } else if (launcher::rank()) {
+    // A rank that starts the others from a copy of os.environ, as Lightning's first does, does not
+    // pass on a variable that was set behind Python's back.
+    paths = os::memory_files(getppid(), kFileName);
+  }
+  for (const std::filesystem::path& path : paths) {
+    OpenTable seen = open_table(path, kFileName);
+    if (seen.table && seen.table->layout == kLayout) return *seen.table.release();
+  }
+  return create();
 }
 
 JobTable::Member& JobTable::enrol(Bytes arena) {
-  const pid_t self = getpid();
-  // A place from before an exec.
-  for (Member& member : members()) {
-    pid_t owner = self;
-    member.pid.compare_exchange_strong(owner, 0);
-  }
-  for (std::size_t at = 0; at < places.size(); ++at) {
-    Member& member = places[at];
-    pid_t owner = member.pid;
-    const bool vacant = owner == 0 || (kill(owner, 0) != 0 && errno == ESRCH);
-    if (!vacant || !member.pid.compare_exchange_strong(owner, self)) continue;
-    member.has_tensors = false;
-    member.held = member.inherited = member.wanted = member.reserved = Bytes();
-    member.arena = arena;
-    for (std::size_t seen = used; seen <= at && !used.compare_exchange_weak(seen, at + 1);) {
-    }
-    return member;
-  }
-  throw Error(
-      std::format("the job has more than {} processes with large allocations. Start fewer "
-                  "workers.",
-                  places.size()));
+  // Places from before an exec.
+  members.vacate(os::this_process());
+  spills.vacate(os::this_process());
+  Member& member = members.take();
+  member.has_tensors = false;
+  member.rank = kNoRank;
+  member.held = member.inherited = member.wanted = member.reserved = Bytes();
+  member.budget = member.lent = member.loan_wanted = Bytes();
+  member.arena = arena;
+  return member;
+}
+
+bool JobTable::is_root(os::ProcessId process) {
+  return std::ranges::any_of(roots.all(),
+                             [&](const Root& root) { return root.owner.load() == process; });
 }
 
 }  // namespace tierline

@@ -4,15 +4,17 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <format>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "tierline/allocator/os/process.h"
 #include "tierline/offload/census.h"
 #include "tierline/offload/file_pages.h"
 #include "tierline/offload/job_table.h"
+#include "tierline/offload/launcher.h"
+#include "tierline/offload/spill_quotas.h"
 
 namespace tierline {
 namespace {
@@ -24,12 +26,18 @@ Bytes headroom(Bytes budget, std::size_t processes) {
 
 class JobLedger final : public Ledger {
  public:
-  JobLedger(JobTable& table, Bytes arena, bool forked)
-      : table_(table), self_(table.enrol(arena)), census_(table), forked_(forked) {}
+  // A forked child goes on with its parent's quotas, since it has that one's tiers.
+  JobLedger(JobTable& table, Bytes arena, std::shared_ptr<SpillQuotas> inherited)
+      : table_(table),
+        self_(table.enrol(arena)),
+        census_(table),
+        forked_(inherited != nullptr),
+        quotas_(forked_ ? std::move(inherited) : std::make_shared<SpillQuotas>(table)) {}
 
   void survey(Duration now) override {
     self_.reserved =
         table_.pressed ? file_pages_.limit(own_file_pages_, file_page_allowance_) : Bytes();
+    if (recount_.exchange(false)) census_.distrust();
     const Census::Count& count = census_.take(now, tolerance_);
     const std::scoped_lock lock(mutex_);
     count_ = count;
@@ -37,71 +45,131 @@ class JobLedger final : public Ledger {
 
   // What the machine can spare shrinks as the job grows, so the first member's figure stands.
   Bytes agree_on_budget(Bytes budget, bool asked_for) override {
+    self_.budget = asked_for ? budget : Bytes();
     if (asked_for) return table_.budget = budget;
     Bytes agreed;
     return table_.budget.compare_exchange_strong(agreed, budget) ? budget : agreed;
   }
 
+  void ask_for_recount() override { recount_ = true; }
+
   Balance balance(Bytes budget, const Claim& claim, bool pressed) override {
     self_.held = claim.held;
     self_.inherited = claim.inherited;
     self_.wanted = claim.wanted;
+    self_.lent = claim.lent;
+    self_.loan_wanted = claim.loan_wanted;
     if (pressed) table_.pressed = true;
+    quotas_->give_way();
     const os::Footprint own = os::own_footprint();
     own_file_pages_ = own.from_files;
 
     const std::scoped_lock lock(mutex_);
+    Balance result{.own_fixed = own.resident - claim.held - claim.inherited - claim.lent,
+                   .job_pressed = table_.pressed,
+                   .guessed = count_.guessed,
+                   .current = count_.current,
+                   .lent = claim.lent,
+                   .movable = claim.inherited,
+                   .lower_budget = look_at_ranks(budget)};
+    budget = result.lower_budget.value_or(budget);
     Bytes held = claim.held;
     // A frame shared with a child doubles the moment that either writes to it.
     Bytes shared = claim.inherited;
     others_.clear();
     for (const JobTable::Member* member : count_.members) {
-      const Claim& other =
-          others_.emplace_back(Claim{member->held, member->inherited, member->wanted});
+      const Claim& other = others_.emplace_back(Claim{
+          member->held, member->inherited, member->wanted, member->lent, member->loan_wanted});
       held += other.held;
       shared = std::max(shared, other.inherited);
+      result.lent += other.lent;
+      result.movable += other.inherited;
+      if (other.loan_wanted == Bytes()) continue;
+      result.least_loan_wanted =
+          std::min(other.loan_wanted, result.least_loan_wanted.value_or(other.loan_wanted));
     }
     const Bytes fixed = own.resident - claim.held + count_.outside;
-    const Bytes room =
-        budget - headroom(budget, count_.processes) - fixed - shared - self_.reserved;
-    tolerance_ = std::max(budget / 32, (room - held) / 2);
+    result.room = budget - headroom(budget, count_.processes) - fixed - shared - self_.reserved;
+    result.capacity = share_of(result.room, claim, others_) + claim.inherited;
+    result.resident = fixed + held;
+    result.frames = held;
+    result.movable += held + result.lent;
+    result.peak = share_peak(result.resident - result.guessed);
+    tolerance_ = std::max(budget / 32, (result.room - held) / 2);
     file_page_allowance_ =
         std::max(budget / 32 / static_cast<std::int64_t>(count_.processes), MiB(8));
-    return {.capacity = share_of(room, claim, others_) + claim.inherited,
-            .room = room,
-            .resident = fixed + held,
-            .own_fixed = own.resident - claim.held - claim.inherited,
-            .job_pressed = table_.pressed};
+    return result;
   }
 
   std::optional<std::string> claim_report(bool has_tensors) override {
     self_.has_tensors = has_tensors;
-    const char* rank = std::getenv("RANK");  // NOLINT(concurrency-mt-unsafe)
-    const bool worker = std::ranges::any_of(table_.members(), [](const JobTable::Member& member) {
-      return member.pid == getppid() && member.has_tensors;
-    });
-    if (forked_ || worker) return std::nullopt;
-    if (!has_tensors && (getpid() != table_.root || table_.reporters > 0)) return std::nullopt;
+    const std::optional<int> rank = launcher::rank();
+    const bool root = table_.is_root(self_.owner);
+    if (forked_ || is_worker(rank)) return std::nullopt;
+    if (!has_tensors && (!root || table_.has_tensors)) return std::nullopt;
+    if (has_tensors) table_.has_tensors = true;
     const std::uint32_t earlier = table_.reporters++;
-    if (rank != nullptr && getpid() != table_.root)
-      return std::format(".rank{}", std::strtol(rank, nullptr, 10));
+    ranks_.own = rank;
+    self_.rank = rank.value_or(JobTable::kNoRank);
+    if (rank && (!root || table_.of_ranks)) return std::format(".rank{}", *rank);
     return earlier == 0 ? "" : std::format(".{}", earlier);
   }
 
+  [[nodiscard]] Ranks ranks() const override { return ranks_; }
+
+  OpenQuota quota(const std::filesystem::path& folder, std::optional<Bytes> limit) override {
+    return limit ? quotas_->opener(folder, *limit) : nullptr;
+  }
+
   std::unique_ptr<Ledger> for_child() override {
-    return std::make_unique<JobLedger>(table_, self_.arena, true);
+    return std::make_unique<JobLedger>(table_, self_.arena, quotas_);
   }
 
  private:
+  // Its parent has tensors, and has not started it as another rank.
+  bool is_worker(std::optional<int> rank) {
+    const os::ProcessId parent = os::vitals(getppid()).id;
+    return std::ranges::any_of(table_.members.all(), [&](const JobTable::Member& member) {
+      if (parent.pid == 0 || member.owner.load() != parent || !member.has_tensors) return false;
+      return !rank || member.rank == *rank || !launcher::group();
+    });
+  }
+
+  // Counts them, and returns the lowest of their budgets that is below `budget`.
+  std::optional<Bytes> look_at_ranks(Bytes budget) {
+    std::optional<Bytes> lowest;
+    int count = 1;
+    for (const JobTable::Member* member : count_.members) {
+      if (member->rank == JobTable::kNoRank || member->rank == ranks_.own) continue;
+      ++count;
+      const Bytes given = member->budget;
+      if (given > Bytes() && given < lowest.value_or(budget)) lowest = given;
+    }
+    if (!ranks_.own) return std::nullopt;
+    ranks_.count = std::max(ranks_.count, count);
+    return lowest;
+  }
+
+  Bytes share_peak(Bytes resident) {
+    if (!ranks_.own) return {};
+    Bytes peak = table_.peak;
+    while (peak < resident && !table_.peak.compare_exchange_weak(peak, resident)) {
+    }
+    return std::max(peak, resident);
+  }
+
   JobTable& table_;
   JobTable::Member& self_;
   Census census_;
   bool forked_;
+  std::shared_ptr<SpillQuotas> quotas_;
+  Ranks ranks_;
   std::vector<Claim> others_;
   FilePages file_pages_;
   std::atomic<Bytes> own_file_pages_;
   std::atomic<Bytes> file_page_allowance_ = GiB(1);
   std::atomic<Bytes> tolerance_;
+  std::atomic<bool> recount_ = false;
   std::mutex mutex_;
   Census::Count count_;  // Under `mutex_`.
 };
@@ -128,7 +196,7 @@ Bytes share_of(Bytes room, const Claim& own, std::span<const Claim> others) {
 }
 
 std::unique_ptr<Ledger> make_job_ledger(Bytes arena) {
-  return std::make_unique<JobLedger>(JobTable::join(), arena, false);
+  return std::make_unique<JobLedger>(JobTable::join(), arena, nullptr);
 }
 
 }  // namespace tierline

@@ -2,20 +2,24 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 
+#include "tierline/allocator/quota.h"
 #include "tierline/allocator/units.h"
 
 namespace tierline {
 
 // What a process has and needs of the memory that can move.
 struct Claim {
-  Bytes held;       // Frames, without those inherited.
-  Bytes inherited;  // Frames shared with the parent since a fork.
-  Bytes wanted;     // At least `held`.
+  Bytes held;         // Frames, without those inherited.
+  Bytes inherited;    // Frames shared with the parent since a fork.
+  Bytes wanted;       // At least `held`.
+  Bytes lent;         // To devices, which give it back when asked. It is no frames.
+  Bytes loan_wanted;  // In all, if they have just been refused more.
 };
 
 struct Balance {
@@ -24,6 +28,19 @@ struct Balance {
   Bytes resident;   // Of the whole job.
   Bytes own_fixed;  // This process without its frames.
   bool job_pressed = false;
+  Bytes guessed;        // `resident` may be too high by this, and `room` too low.
+  bool current = true;  // False if the other processes could not be counted this time.
+  Bytes frames;         // Of the whole job, like the next two.
+  Bytes lent;
+  Bytes movable;  // Those, and inherited frames once for each process that has them.
+  Bytes peak;     // As any rank has seen it.
+  std::optional<Bytes> lower_budget;       // Another rank's, which then holds for this one too.
+  std::optional<Bytes> least_loan_wanted;  // By the devices of another process.
+};
+
+struct Ranks {
+  std::optional<int> own;
+  int count = 1;  // On this machine, at most at one time.
 };
 
 // One process's share of `room`. It may take its part of what is free, and must give way to others
@@ -42,10 +59,18 @@ class Ledger {
 
   // The rest runs under the runtime's mutex, in microseconds.
   virtual Bytes agree_on_budget(Bytes budget, bool /*asked_for*/) { return budget; }
+  // Has the next survey guess nothing that it can measure.
+  virtual void ask_for_recount() {}
   virtual Balance balance(Bytes budget, const Claim& claim, bool pressed) = 0;
   // Asked at the first tensor, or at exit if there was none. Nothing if this process leaves the
   // summary, statistics and trace to another; else what it appends to their file names.
   virtual std::optional<std::string> claim_report(bool has_tensors) = 0;
+  // After that claim.
+  [[nodiscard]] virtual Ranks ranks() const { return {}; }
+  // What holds the whole job to a spill folder's limit. Empty if it has none.
+  virtual OpenQuota quota(const std::filesystem::path& /*folder*/, std::optional<Bytes> /*limit*/) {
+    return {};
+  }
   // The ledger for a forked child. This one is abandoned there: a survey may have been under way.
   virtual std::unique_ptr<Ledger> for_child() = 0;
 };

@@ -1,5 +1,8 @@
 #include "tierline/offload/reporter.h"
 
+#include <format>
+#include <ranges>
+
 #include "tierline/allocator/os/file.h"
 #include "tierline/allocator/os/seam.h"
 
@@ -15,6 +18,7 @@ bool Reporter::claim(Ledger& ledger, bool has_tensors, BlockTable& blocks) {
   if (!claimed_) {
     claimed_ = true;
     has_tensors_ = has_tensors;
+    ledger_ = &ledger;
     suffix_ = ledger.claim_report(has_tensors);
     start_trace(blocks);
   }
@@ -70,12 +74,18 @@ void Reporter::sample(Bytes resident, Bytes frames) {
 Statistics Reporter::statistics(Duration now) const {
   Statistics figures = figures_;
   figures.elapsed = now - start_;
+  if (ledger_ != nullptr) figures.ranks = ledger_->ranks();
   return figures;
 }
 
 void Reporter::finish(const Statistics& statistics) {
   if (!options_.quiet) {
-    for (const std::string& line : summarise(statistics)) os::say(line);
+    const bool named = statistics.ranks.own && (statistics.ranks.count > 1 || suffix_ != "");
+    const std::string prefix = named ? std::format("rank {}: ", *statistics.ranks.own) : "";
+    // In one write, since ranks end together.
+    const std::string text(std::from_range,
+                           std::views::join_with(summarise(statistics), "\ntierline: " + prefix));
+    os::say(prefix + text);
   }
   if (trace_) trace_->flush();
   if (options_.stats.empty()) return;

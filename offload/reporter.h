@@ -48,6 +48,7 @@ class Reporter {
   bool claimed_ = false;
   bool sampling_ = true;
   bool has_tensors_ = false;
+  const Ledger* ledger_ = nullptr;  // From the claim on.
   std::optional<std::string> suffix_;
   std::vector<std::string> operators_;
   std::optional<TraceWriter> trace_;

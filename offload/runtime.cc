@@ -57,7 +57,8 @@ void Runtime::configure(const Options& options) {
   std::vector<std::unique_ptr<Tier>> tiers;
   tiers.reserve(options.spill.size());
   for (const SpillFolder& folder : options.spill) {
-    tiers.push_back(std::make_unique<DiskTier>(folder.path, folder.limit));
+    tiers.push_back(std::make_unique<DiskTier>(
+        folder.path, folder.limit, allowance_.ledger().quota(folder.path, folder.limit)));
   }
   const Lock lock = enter();
   options_ = options;

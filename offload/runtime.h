@@ -83,6 +83,7 @@ class Runtime final : public Host {
   Bytes budget() override;
   bool lend(Bytes held, Bytes more, const std::function<void()>& take) override;
   bool recalls(Bytes held, bool spare) override;
+  void count_recallable(Bytes change) override;
   Duration pause() override;
   std::shared_ptr<Extent> reserve_copy(Bytes size, bool after_refusal) override;
 

@@ -24,7 +24,9 @@ bool Runtime::lend(Bytes held, Bytes more, const std::function<void()>& take) {
   allowance_.renew();
   const Bytes room = allowance_.balance().room;
   const Bytes kept = kept_by_host(scheduler_.parts().live(), room + held);
-  if (held > Bytes() && (room - more < kept || allowance_.missing() + (more * 2) > Bytes())) {
+  if (held > Bytes() && (room - more < kept || allowance_.missing() + (more * 2) > Bytes() ||
+                         allowance_.lends_unfairly(more))) {
+    allowance_.note_refused_loan(more);
     return false;
   }
   allowance_.set_aside(more, std::chrono::seconds(1));
@@ -44,7 +46,13 @@ bool Runtime::recalls(Bytes held, bool spare) {
   const Bytes live = scheduler_.parts().live();
   // Less than `lend` leaves, so that the two do not take turns.
   const Bytes least = kept_by_host(live, room + held) * 4 / 5;
-  return room < least || (spare && room < live + least) || allowance_.missing() > Bytes();
+  return room < least || (spare && room < live + least) || allowance_.missing() > Bytes() ||
+         allowance_.lends_unfairly({});
+}
+
+void Runtime::count_recallable(Bytes change) {
+  const Lock lock = enter();
+  allowance_.count_loan(change);
 }
 
 Duration Runtime::pause() {

@@ -92,6 +92,8 @@ std::string device_line(const DeviceFigures& device) {
 std::string to_json(const Statistics& statistics) {
   return boost::json::serialize(boost::json::object{
       {"version", kVersion},
+      {"rank", statistics.ranks.own ? boost::json::value(*statistics.ranks.own) : nullptr},
+      {"ranks", statistics.ranks.count},
       {"budget_bytes", statistics.budget.count()},
       {"resident_bytes", statistics.resident.now.count()},
       {"peak_bytes", statistics.resident.peak.count()},
@@ -122,10 +124,12 @@ std::string to_json(const Statistics& statistics) {
 }
 
 std::vector<std::string> summarise(const Statistics& statistics) {
+  const int ranks = statistics.ranks.count;
   std::vector<std::string> lines{std::format(
-      "peak {} of a {} budget{}, for {} of tensors", statistics.resident.peak.str(),
-      statistics.budget.str(), statistics.resident.peak > statistics.budget ? " (exceeded)" : "",
-      statistics.tensors.peak.str())};
+      "peak {} of a {} budget{}{}, for {} of tensors{}", statistics.resident.peak.str(),
+      statistics.budget.str(), ranks > 1 ? std::format(" that {} ranks share", ranks) : "",
+      statistics.resident.peak > statistics.budget ? " (exceeded)" : "",
+      statistics.tensors.peak.str(), ranks > 1 ? " in this one" : "")};
   const Holdings& holdings = statistics.classes_at_peak;
   for (std::size_t lifetime = 0; lifetime < kLifetimeNames.size(); ++lifetime) {
     std::vector<std::string> places;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tierline/offload/ledger.h"
 #include "tierline/offload/part_table.h"
 #include "tierline/offload/scheduler.h"
 
@@ -36,6 +37,7 @@ struct DeviceFigures {
 };
 
 struct Statistics {
+  Ranks ranks;
   Bytes budget;
   Level resident;
   Level other;

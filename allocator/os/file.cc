@@ -184,6 +184,11 @@ void UncachedFile::resize(Bytes size) const {
   if (sabotaged(Call::kResize) || ftruncate(descriptor_.number(), size.count()) != 0) throw_errno();
 }
 
+bool UncachedFile::punch(Bytes offset, Bytes size) const {
+  return fallocate(descriptor_.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset.count(),
+                   size.count()) == 0;
+}
+
 void UncachedFile::uncache(Bytes offset, Bytes size) const {
   posix_fadvise(descriptor_.number(), offset.count(), size.count(), POSIX_FADV_DONTNEED);
 }

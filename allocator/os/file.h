@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "tierline/allocator/os/memory.h"
 #include "tierline/allocator/units.h"
@@ -25,6 +26,8 @@ class Descriptor {
 
   [[nodiscard]] int number() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
+  // Leaves it open.
+  int release() { return std::exchange(number_, -1); }
 
   // Takes a number above the process's soft limit, where it uses up none of the job's. False if
   // the hard limit leaves none.
@@ -57,6 +60,8 @@ class UncachedFile {
   [[nodiscard]] bool clone(Bytes offset, const UncachedFile& from, Bytes at, Bytes size) const;
   // To any size.
   void resize(Bytes size) const;
+  // Gives a range's space back to the file system. False if that cannot.
+  [[nodiscard]] bool punch(Bytes offset, Bytes size) const;
 
   Descriptor& descriptor() { return descriptor_; }
   [[nodiscard]] Bytes size() const;

@@ -8,6 +8,8 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
@@ -40,7 +42,51 @@ void ask_for_short_slices() {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+// The entries of a folder in /proc, which may go at any moment.
+std::vector<std::filesystem::path> listing(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> paths;
+  std::error_code gone;
+  for (std::filesystem::directory_iterator entry(folder, gone);
+       entry != std::filesystem::directory_iterator(); entry.increment(gone)) {
+    paths.push_back(entry->path());
+  }
+  return paths;
+}
+
 }  // namespace
+
+Vitals vitals(pid_t pid) {
+  // Of the numbers that follow the name and the state.
+  constexpr std::size_t kMinorFaults = 6;
+  constexpr std::size_t kThreads = 16;
+  constexpr std::size_t kStartTime = 18;
+  std::string text = read_text(std::format("/proc/{}/stat", pid));
+  const std::size_t name_end = text.rfind(") ");
+  if (name_end == std::string::npos) return {};
+  const char state = text[name_end + 2];
+  char* rest = &text[name_end + 3];
+  std::array<std::int64_t, kStartTime + 1> numbers{};
+  for (std::int64_t& number : numbers) number = std::strtoll(rest, &rest, 10);
+  if ((state == 'Z' || state == 'X') && numbers[kThreads] <= 1) return {};
+  return {.id = {pid, static_cast<std::uint32_t>(numbers[kStartTime])},
+          .faulted = kPage * numbers[kMinorFaults]};
+}
+
+ProcessId this_process() { return vitals(getpid()).id; }
+
+bool is_alive(ProcessId process) { return process.pid != 0 && vitals(process.pid).id == process; }
+
+std::vector<pid_t> processes_of_this_user() {
+  std::vector<pid_t> found;
+  for (const std::filesystem::path& path : listing("/proc")) {
+    const auto pid = static_cast<pid_t>(std::strtol(path.filename().c_str(), nullptr, 10));
+    struct stat status{};
+    if (pid > 0 && stat(path.c_str(), &status) == 0 && status.st_uid == geteuid()) {
+      found.push_back(pid);
+    }
+  }
+  return found;
+}
 
 Footprint footprint(pid_t pid) {
   const std::string text = read_text(std::format("/proc/{}/status", pid));
@@ -70,17 +116,28 @@ Sharing sharing(pid_t pid) {
 SharedFiles shared_files(pid_t pid) {
   SharedFiles found;
   std::error_code gone;
-  std::filesystem::directory_iterator link(std::format("/proc/{}/fd", pid), gone);
-  for (; link != std::filesystem::directory_iterator(); link.increment(gone)) {
+  for (const std::filesystem::path& link : listing(std::format("/proc/{}/fd", pid))) {
     // By name first, because stat can hang on a network file system.
-    const std::string name = std::filesystem::read_symlink(link->path(), gone);
+    const std::string name = std::filesystem::read_symlink(link, gone);
     struct stat status{};
     if ((name.starts_with("/dev/shm/") || name.starts_with("/memfd:")) &&
-        stat(link->path().c_str(), &status) == 0 && status.st_nlink == 0) {
+        stat(link.c_str(), &status) == 0 && status.st_nlink == 0) {
       found[{status.st_dev, status.st_ino}] = Bytes(status.st_blocks * S_BLKSIZE);
     }
   }
   return found;
+}
+
+bool is_memory_file(const std::filesystem::path& link, std::string_view name) {
+  std::error_code gone;
+  const std::string target = std::filesystem::read_symlink(link, gone);
+  return target.starts_with(std::format("/memfd:{}", name));
+}
+
+std::vector<std::filesystem::path> memory_files(pid_t pid, std::string_view name) {
+  std::vector<std::filesystem::path> links = listing(std::format("/proc/{}/fd", pid));
+  std::erase_if(links, [&](const auto& link) { return !is_memory_file(link, name); });
+  return links;
 }
 
 Bytes machine_shared_memory() {
@@ -93,10 +150,8 @@ Bytes resident_peak() { return size_field(read_text("/proc/self/status"), "\nVmH
 
 std::vector<pid_t> children(pid_t pid) {
   std::vector<pid_t> found;
-  std::error_code gone;
-  std::filesystem::directory_iterator task(std::format("/proc/{}/task", pid), gone);
-  for (; task != std::filesystem::directory_iterator(); task.increment(gone)) {
-    std::string text = read_text(task->path() / "children");
+  for (const std::filesystem::path& task : listing(std::format("/proc/{}/task", pid))) {
+    std::string text = read_text(task / "children");
     char* rest = text.data();
     while (const long child = std::strtol(rest, &rest, 10)) {
       found.push_back(static_cast<pid_t>(child));
@@ -108,16 +163,6 @@ std::vector<pid_t> children(pid_t pid) {
 pid_t newest_pid() {
   const std::string text = read_text("/proc/loadavg");
   return static_cast<pid_t>(std::strtol(text.c_str() + (text.rfind(' ') + 1), nullptr, 10));
-}
-
-Bytes faulted(pid_t pid) {
-  constexpr int kFieldsAfterName = 8;
-  const std::string text = read_text(std::format("/proc/{}/stat", pid));
-  std::size_t at = text.rfind(')');
-  for (int skipped = 0; skipped < kFieldsAfterName && at != std::string::npos; ++skipped) {
-    at = text.find(' ', at + 1);
-  }
-  return at == std::string::npos ? Bytes() : kPage * std::strtoll(&text[at], nullptr, 10);
 }
 
 std::thread start_service_thread(const char* name, std::function<void()> body) {

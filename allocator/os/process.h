@@ -3,8 +3,11 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <map>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -12,6 +15,25 @@
 #include "tierline/allocator/units.h"
 
 namespace tierline::os {
+
+// Unlike its number, this is not given to a later process or thread. It lasts across exec.
+struct alignas(std::uint64_t) ProcessId {
+  pid_t pid = 0;  // Zero for none.
+  std::uint32_t birth = 0;
+  bool operator==(const ProcessId&) const = default;
+};
+
+struct Vitals {
+  ProcessId id;  // None once it has exited, even if nobody has waited for it.
+  // A page for each minor fault so far: the most that copy-on-write can have copied for it.
+  Bytes faulted;
+};
+
+Vitals vitals(pid_t pid);
+ProcessId this_process();
+bool is_alive(ProcessId process);
+
+std::vector<pid_t> processes_of_this_user();
 
 struct Footprint {
   Bytes address_space;
@@ -41,6 +63,11 @@ Sharing sharing(pid_t pid);
 using SharedFiles = std::map<std::pair<dev_t, ino_t>, Bytes>;
 SharedFiles shared_files(pid_t pid);
 
+// Whether a link in /proc leads to a file of memfd_create whose name starts so.
+bool is_memory_file(const std::filesystem::path& link, std::string_view name);
+// The links to those that a process has open.
+std::vector<std::filesystem::path> memory_files(pid_t pid, std::string_view name);
+
 // All that the machine has in shared memory and on tmpfs.
 Bytes machine_shared_memory();
 
@@ -51,9 +78,6 @@ std::vector<pid_t> children(pid_t pid);
 
 // Changes whenever a process or thread starts anywhere in this PID namespace.
 pid_t newest_pid();
-
-// A page for each minor fault so far: the most that copy-on-write can have copied for the process.
-Bytes faulted(pid_t pid);
 
 // A thread that takes none of the program's signals, and that the scheduler runs promptly when it
 // wakes, since it sleeps nearly always and others wait for it. An exception from it stops the job.

@@ -21,7 +21,9 @@ class Host {
   virtual bool lend(Bytes held, Bytes more, const std::function<void()>& take) = 0;
   // Whether such a borrower must give some back. `spare` says that it has not needed all lately.
   virtual bool recalls(Bytes held, bool spare) = 0;
-  // How long that can go unasked.
+  // A borrower has taken or given back memory that `recalls` can have it give back.
+  virtual void count_recallable(Bytes /*change*/) {}
+  // How long `recalls` can go unasked.
   virtual Duration pause() = 0;
   // Any thread may let go of the result. `after_refusal` says that a write has found no space.
   virtual std::shared_ptr<Extent> reserve_copy(Bytes size, bool after_refusal) = 0;

@@ -20,6 +20,7 @@ PinnedArena::PinnedArena(Host& host, const TierlineLink& link, int node)
       whole_(os::reserve(GiB(4096))) {}
 
 PinnedArena::~PinnedArena() {
+  if (chunks_ > 1) host_.count_recallable(chunk_ - size());
   while (chunks_ > 0) link_.unregister_host(link_.context, chunk(--chunks_).data());
   os::unmap(whole_);
 }
@@ -50,6 +51,8 @@ bool PinnedArena::grow() {
     next_request_ = now + kPauseAfterRefusal;
     return false;
   }
+  // The first is never given back.
+  if (chunks_ > 0) host_.count_recallable(chunk_);
   link_.register_host(link_.context, fresh.data(), fresh.size());
   free_.give(offset(chunks_++), chunk_);
   return true;
@@ -67,6 +70,7 @@ void PinnedArena::shrink() {
   free_.withdraw(offset(chunks_));
   link_.unregister_host(link_.context, last.data());
   os::clear(last);
+  host_.count_recallable(Bytes() - chunk_);
   full_ = true;
 }
 
