@@ -62,7 +62,7 @@ struct JobTable {
   struct Member {
     std::atomic<os::ProcessId> owner;
     std::atomic<bool> has_tensors;
-    std::atomic<int> rank;         // Of one that reports.
+    std::atomic<int> rank;         // Of a root, or one that reports.
     std::atomic<Bytes> budget;     // If it was given one.
     std::atomic<Bytes> arena;      // Its address space is at least this, until it calls exec.
     std::atomic<Bytes> held;       // Frames of its own.

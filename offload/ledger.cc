@@ -32,7 +32,9 @@ class JobLedger final : public Ledger {
         self_(table.enrol(arena)),
         census_(table),
         forked_(inherited != nullptr),
-        quotas_(forked_ ? std::move(inherited) : std::make_shared<SpillQuotas>(table)) {}
+        quotas_(forked_ ? std::move(inherited) : std::make_shared<SpillQuotas>(table)) {
+    if (table.of_ranks && table.is_root(self_.owner)) take_rank(launcher::rank());
+  }
 
   void survey(Duration now) override {
     self_.reserved =
@@ -109,8 +111,7 @@ class JobLedger final : public Ledger {
     if (!has_tensors && (!root || table_.has_tensors)) return std::nullopt;
     if (has_tensors) table_.has_tensors = true;
     const std::uint32_t earlier = table_.reporters++;
-    ranks_.own = rank;
-    self_.rank = rank.value_or(JobTable::kNoRank);
+    take_rank(rank);
     if (rank && (!root || table_.of_ranks)) return std::format(".rank{}", *rank);
     return earlier == 0 ? "" : std::format(".{}", earlier);
   }
@@ -126,6 +127,11 @@ class JobLedger final : public Ledger {
   }
 
  private:
+  void take_rank(std::optional<int> rank) {
+    ranks_.own = rank;
+    self_.rank = rank.value_or(JobTable::kNoRank);
+  }
+
   // Its parent has tensors, and has not started it as another rank.
   bool is_worker(std::optional<int> rank) {
     const os::ProcessId parent = os::vitals(getppid()).id;
@@ -141,6 +147,8 @@ class JobLedger final : public Ledger {
     int count = 1;
     for (const JobTable::Member* member : count_.members) {
       if (member->rank == JobTable::kNoRank || member->rank == ranks_.own) continue;
+      // A launcher that is itself one of Slurm's tasks has a rank too.
+      if (table_.has_tensors && !member->has_tensors) continue;
       ++count;
       const Bytes given = member->budget;
       if (given > Bytes() && given < lowest.value_or(budget)) lowest = given;

@@ -1,0 +1,27 @@
+#include "tierline/offload/census.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <memory>
+
+namespace tierline {
+namespace {
+
+TEST(Census, DoesNotTakeAStrangerForTheDeadMemberWhoseNumberItHas) {
+  const auto table = std::make_unique<JobTable>();
+  table->enrol(GiB(1 << 20));
+  JobTable::Member& other = table->members.take();
+  os::ProcessId parent = os::vitals(getppid()).id;
+  other.owner = parent;
+  EXPECT_EQ(Census(*table).take({}, {}).processes, 2);
+
+  --parent.birth;
+  other.owner = parent;
+  Census census(*table);
+  EXPECT_EQ(census.take({}, {}).processes, 1);
+  EXPECT_EQ(census.take({}, {}).outside, Bytes());
+}
+
+}  // namespace
+}  // namespace tierline
