@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "arming.h"
+#include "device_collectives.h"
 #include "device_scopes.h"
 #include "plugin.h"
 #include "virtual_slot.h"
@@ -73,6 +74,7 @@ void record_stream(c10::DeviceAllocator* self, const c10::DataPtr& pointer, c10:
 
 // A tensor that was freed during its copy keeps its memory until the copy is known to have ended.
 void empty_cache(c10::DeviceAllocator* self, c10::MempoolId_t pool) {
+  release_finished_collectives(true);
   if (!DeviceLock::must_stand_aside()) {
     const DeviceLock lock;
     for_each_device([](DeviceMemory& device) { tierline_device_drain(device.runtime()); });
@@ -102,6 +104,7 @@ void take_on(const DeviceCalls& calls) {
   replace_virtual(allocator, &c10::DeviceAllocator::emptyCache, empty_cache, stock_empty_cache);
   replace_virtual<c10::Allocator>(allocator, &c10::Allocator::allocate, allocate, stock_allocate);
   watch_empty_tensors();
+  watch_collectives();
 }
 
 }  // namespace

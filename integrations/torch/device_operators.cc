@@ -106,9 +106,8 @@ at::Tensor empty_strided(c10::SymIntArrayRef size, c10::SymIntArrayRef stride,
 }
 
 DeviceCall::Kind kind_of(std::string_view name) {
-  if (name.starts_with("c10d::") || name.starts_with("symm_mem::")) {
-    return DeviceCall::Kind::kCollective;
-  }
+  if (name.starts_with("c10d::")) return DeviceCall::Kind::kCollective;
+  if (name.starts_with("symm_mem::")) return DeviceCall::Kind::kPinning;
   return name == "aten::_lazy_clone" ? DeviceCall::Kind::kSharing : DeviceCall::Kind::kPlain;
 }
 
@@ -157,11 +156,11 @@ void call_on_device(const c10::OperatorHandle& op, const std::string& name, std:
     const DeviceLock lock;
     shortage.device->fail(name, began ? std::max(shortage.more, to_come) : shortage.more + to_come);
   }
+  const c10::ArrayRef<c10::IValue> results = torch::jit::last(stack, op.schema().returns().size());
+  call.end(results);
   if (!DeviceCall::has_allocated()) return;
   operands.clear();
-  for (const c10::IValue& result : torch::jit::last(stack, op.schema().returns().size())) {
-    collect(result, false, operands);
-  }
+  for (const c10::IValue& result : results) collect(result, false, operands);
   DeviceCall::adopt(operands);
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "arming.h"
+#include "device_collectives.h"
 #include "phase.h"
 #include "tierline/allocator/units.h"
 
@@ -176,100 +177,7 @@ const std::string& who_allocates() {
   return thread.running.name != nullptr ? *thread.running.name : *other;
 }
 
-}  // namespace
-
-void collect_storages(const c10::TensorImpl& tensor, DeviceOperand traits, DeviceOperands& into) {
-  const auto collect = [&](const at::Tensor& inner) {
-    collect_storages(*inner.unsafeGetTensorImpl(), traits, into);
-  };
-  if (const c10::Storage& storage = tensor.unsafe_storage()) {
-    traits.storage = storage.unsafeGetStorageImpl();
-    if (traits.storage->device_type() != backend().calls->type) return;
-    if (traits.storage->sym_nbytes().maybe_as_int() >= kPage.count()) into.push_back(traits);
-  } else if (const auto* sparse = dynamic_cast<const at::SparseTensorImpl*>(&tensor)) {
-    collect(sparse->indices());
-    collect(sparse->values());
-  } else if (const auto* rows = dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor)) {
-    collect(rows->compressed_indices());
-    collect(rows->plain_indices());
-    collect(rows->values());
-  }
-}
-
-DeviceCall::DeviceCall(const std::string& name, Kind kind)
-    : name_(name), kind_(kind), outermost_(thread.running.name == nullptr) {
-  if (!outermost_) return;
-  thread.running.name = &name;
-  thread.running.kind = kind;
-  thread.running.scope.number = ++scopes_so_far;
-}
-
-DeviceCall::~DeviceCall() {
-  if (!outermost_) return;
-  Operator& running = thread.running;
-  if (!running.scope.held.empty() || !running.allocated.empty() || running.device != nullptr) {
-    finish(running);
-  }
-  running.name = nullptr;
-  running.allocated.clear();
-  running.device = nullptr;
-  running.announcement = {};
-  running.timed.reset();
-}
-
-void DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
-  if (operands.empty()) return;
-  const DeviceLock lock;
-  arm_heard();
-  Held allocations;
-  c10::SmallVector<const DeviceOperand*, 8> managed;
-  for (const DeviceOperand& operand : operands) {
-    if (std::shared_ptr<Allocation> allocation = allocation_of(*operand.storage)) {
-      allocations.push_back(std::move(allocation));
-      managed.push_back(&operand);
-    }
-  }
-  if (allocations.empty()) return;
-  Operator& running = thread.running;
-  if (outermost_) announce(running, id, allocations, managed);
-  Held wanted = allocations;
-  hold(wanted, *running.name);
-  for (std::size_t at = 0; at < allocations.size(); ++at) {
-    Allocation& each = *allocations[at];
-    each.device->use(each, managed[at]->written);
-    if (kind_ == Kind::kCollective) each.device->pin(allocations[at], name_);
-    if (kind_ == Kind::kSharing && !each.gone) let_go_of_storage(each);
-  }
-  if (outermost_ && running.timed && running.device->pressed()) {
-    running.device->timer().begin(*running.timed, running.device->current_stream());
-  }
-}
-
-bool DeviceCall::has_allocated() {
-  return std::ranges::any_of(thread.running.allocated,
-                             [](const auto& each) { return each->context == nullptr; });
-}
-
-void DeviceCall::adopt(const DeviceOperands& results) {
-  if (results.empty()) return;
-  const DeviceLock lock;
-  for (const DeviceOperand& result : results) allocation_of(*result.storage);
-}
-
-std::size_t DeviceCall::allocated_bytes() {
-  const DeviceLock lock;
-  std::size_t sum = 0;
-  for (const auto& each : thread.running.allocated) sum += each->part ? each->size : 0;
-  return sum;
-}
-
-bool DeviceCall::has_promised() {
-  const Operator& running = thread.running;
-  return running.name != nullptr && running.kind == Kind::kEmpty && !running.allocated.empty() &&
-         !running.allocated.front()->part;
-}
-
-c10::DataPtr allocate_in_scope(std::size_t size, const std::function<c10::DataPtr()>& allocate) {
+c10::DataPtr try_to_allocate(std::size_t size, const std::function<c10::DataPtr()>& allocate) {
   const c10::Device current = c10::impl::getDeviceGuardImpl(backend().calls->type)->getDevice();
   const DeviceLock lock;
   DeviceMemory& device = device_memory(current.index());
@@ -297,9 +205,7 @@ c10::DataPtr allocate_in_scope(std::size_t size, const std::function<c10::DataPt
   return memory;
 }
 
-bool on_access(c10::StorageImpl& storage) {
-  if (storage.device_type() != backend().calls->type) return false;
-  if (DeviceLock::is_unusable()) return false;
+bool try_to_access(c10::StorageImpl& storage) {
   const DeviceLock lock;
   arm_heard();
   const std::shared_ptr<Allocation> allocation = find_allocation(storage);
@@ -308,16 +214,131 @@ bool on_access(c10::StorageImpl& storage) {
   static const auto* const who = new std::string("code that takes raw pointers during one step");
   const std::string* op = thread.running.name;
   Held wanted{allocation};
-  try {
-    hold(wanted, op != nullptr ? *op : *who);
-  } catch (const Shortage&) {
-    // The code that has taken all these pointers is about to be unwound.
-    if (&innermost_scope() == &thread.loose) end_loose();
-    throw;
-  }
+  hold(wanted, op != nullptr ? *op : *who);
   allocation->device->use(*allocation, true);
   if (op == nullptr) thread.heard.push_back(allocation);
   return true;
+}
+
+}  // namespace
+
+void collect_storages(const c10::TensorImpl& tensor, DeviceOperand traits, DeviceOperands& into) {
+  const auto collect = [&](const at::Tensor& inner) {
+    collect_storages(*inner.unsafeGetTensorImpl(), traits, into);
+  };
+  if (const c10::Storage& storage = tensor.unsafe_storage()) {
+    traits.storage = storage.unsafeGetStorageImpl();
+    if (traits.storage->device_type() != backend().calls->type) return;
+    if (traits.storage->sym_nbytes().maybe_as_int() >= kPage.count()) into.push_back(traits);
+  } else if (const auto* sparse = dynamic_cast<const at::SparseTensorImpl*>(&tensor)) {
+    collect(sparse->indices());
+    collect(sparse->values());
+  } else if (const auto* rows = dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor)) {
+    collect(rows->compressed_indices());
+    collect(rows->plain_indices());
+    collect(rows->values());
+  }
+}
+
+DeviceCall::DeviceCall(const std::string& name, Kind kind)
+    : name_(name), kind_(kind), outermost_(thread.running.name == nullptr) {
+  if (!outermost_) return;
+  release_finished_collectives();
+  thread.running.name = &name;
+  thread.running.kind = kind;
+  thread.running.scope.number = ++scopes_so_far;
+}
+
+DeviceCall::~DeviceCall() {
+  if (!in_collective_.empty()) hold_for_collective(in_collective_, name_, nullptr);
+  if (!outermost_) return;
+  Operator& running = thread.running;
+  if (!running.scope.held.empty() || !running.allocated.empty() || running.device != nullptr) {
+    finish(running);
+  }
+  running.name = nullptr;
+  running.allocated.clear();
+  running.device = nullptr;
+  running.announcement = {};
+  running.timed.reset();
+}
+
+void DeviceCall::begin(std::uint32_t id, const DeviceOperands& operands) {
+  if (!operands.empty()) despite_collectives([&] { bring_in(id, operands); });
+}
+
+void DeviceCall::bring_in(std::uint32_t id, const DeviceOperands& operands) {
+  const DeviceLock lock;
+  arm_heard();
+  Held allocations;
+  c10::SmallVector<const DeviceOperand*, 8> managed;
+  for (const DeviceOperand& operand : operands) {
+    if (std::shared_ptr<Allocation> allocation = allocation_of(*operand.storage)) {
+      allocations.push_back(std::move(allocation));
+      managed.push_back(&operand);
+    }
+  }
+  if (allocations.empty()) return;
+  Operator& running = thread.running;
+  if (outermost_ && running.announcement.id == 0) announce(running, id, allocations, managed);
+  Held wanted = allocations;
+  hold(wanted, *running.name);
+  for (std::size_t at = 0; at < allocations.size(); ++at) {
+    Allocation& each = *allocations[at];
+    each.device->use(each, managed[at]->written || kind_ == Kind::kCollective);
+    if (kind_ == Kind::kPinning) each.device->pin(allocations[at], name_);
+    if (kind_ == Kind::kSharing && !each.gone) let_go_of_storage(each);
+  }
+  if (outermost_ && running.timed && running.device->pressed()) {
+    running.device->timer().begin(*running.timed, running.device->current_stream());
+  }
+  if (kind_ == Kind::kCollective) in_collective_ = std::move(allocations);
+}
+
+void DeviceCall::end(c10::ArrayRef<c10::IValue> results) {
+  if (in_collective_.empty()) return;
+  hold_for_collective(std::exchange(in_collective_, {}), name_, &results);
+}
+
+bool DeviceCall::has_allocated() {
+  return std::ranges::any_of(thread.running.allocated,
+                             [](const auto& each) { return each->context == nullptr; });
+}
+
+void DeviceCall::adopt(const DeviceOperands& results) {
+  if (results.empty()) return;
+  const DeviceLock lock;
+  for (const DeviceOperand& result : results) allocation_of(*result.storage);
+}
+
+std::size_t DeviceCall::allocated_bytes() {
+  const DeviceLock lock;
+  std::size_t sum = 0;
+  for (const auto& each : thread.running.allocated) sum += each->part ? each->size : 0;
+  return sum;
+}
+
+bool DeviceCall::has_promised() {
+  const Operator& running = thread.running;
+  return running.name != nullptr && running.kind == Kind::kEmpty && !running.allocated.empty() &&
+         !running.allocated.front()->part;
+}
+
+c10::DataPtr allocate_in_scope(std::size_t size, const std::function<c10::DataPtr()>& allocate) {
+  return despite_collectives([&] { return try_to_allocate(size, allocate); });
+}
+
+bool on_access(c10::StorageImpl& storage) {
+  if (storage.device_type() != backend().calls->type) return false;
+  if (DeviceLock::is_unusable()) return false;
+  try {
+    return despite_collectives([&] { return try_to_access(storage); });
+  } catch (const Shortage&) {
+    // The code that has taken all these pointers is about to be unwound.
+    const DeviceLock lock;
+    if (&innermost_scope() == &thread.loose) end_loose();
+    throw;
+  }
 }
 
 void listen_again() {
@@ -342,14 +363,16 @@ void leave_scopes(std::size_t depth) {
 
 void hold_in_scope(const DeviceOperands& operands, const std::string& who) {
   if (operands.empty() || DeviceLock::must_stand_aside()) return;
-  const DeviceLock lock;
-  Held allocations;
-  for (const DeviceOperand& operand : operands) {
-    if (auto allocation = allocation_of(*operand.storage)) allocations.push_back(allocation);
-  }
-  Held wanted = allocations;
-  hold(wanted, who);
-  for (const std::shared_ptr<Allocation>& each : allocations) each->device->use(*each, false);
+  despite_collectives([&] {
+    const DeviceLock lock;
+    Held allocations;
+    for (const DeviceOperand& operand : operands) {
+      if (auto allocation = allocation_of(*operand.storage)) allocations.push_back(allocation);
+    }
+    Held wanted = allocations;
+    hold(wanted, who);
+    for (const std::shared_ptr<Allocation>& each : allocations) each->device->use(*each, false);
+  });
 }
 
 std::shared_ptr<Allocation> manage_storage(c10::StorageImpl& storage) {
@@ -363,12 +386,14 @@ std::shared_ptr<Allocation> manage_storage(c10::StorageImpl& storage) {
 
 void pin_storages(const DeviceOperands& operands, const std::string& who) {
   if (operands.empty() || DeviceLock::must_stand_aside()) return;
-  const DeviceLock lock;
-  for (const DeviceOperand& operand : operands) {
-    if (const auto allocation = allocation_of(*operand.storage)) {
-      allocation->device->pin(allocation, who);
+  despite_collectives([&] {
+    const DeviceLock lock;
+    for (const DeviceOperand& operand : operands) {
+      if (const auto allocation = allocation_of(*operand.storage)) {
+        allocation->device->pin(allocation, who);
+      }
     }
-  }
+  });
 }
 
 void end_training_step() {

@@ -32,6 +32,7 @@ class DeviceCall {
     kPlain,
     kEmpty,       // It makes a tensor and does not touch it.
     kCollective,  // Its operands are in use for some time after it returns.
+    kPinning,     // Its operands may be in use at any time from now on.
     kSharing,     // It needs its operands' own pointers.
   };
 
@@ -43,6 +44,8 @@ class DeviceCall {
 
   // Brings the operands in. Throws Shortage.
   void begin(std::uint32_t id, const DeviceOperands& operands);
+  // After the operator has returned these.
+  void end(c10::ArrayRef<c10::IValue> results);
   // Whether memory has been allocated of which the storage is not known yet.
   [[nodiscard]] static bool has_allocated();
   static void adopt(const DeviceOperands& results);
@@ -54,9 +57,12 @@ class DeviceCall {
   [[nodiscard]] static bool has_promised();
 
  private:
+  void bring_in(std::uint32_t id, const DeviceOperands& operands);
+
   const std::string& name_;
   Kind kind_;
   bool outermost_;
+  Held in_collective_;
 };
 
 // Allocates for the job, by way of `allocate` unless the memory is only promised.

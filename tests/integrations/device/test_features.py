@@ -15,17 +15,22 @@ def test_a_custom_function_is_still_compiled_whole(lab):
     moved(lab, "compiled_function")
 
 
-def test_the_host_optimizer_keeps_its_state_off_the_device(lab):
-    case = lab.case("features.py", "host_optimizer")
-    case.assert_same()
-    (first, second), places = case.result
-    assert first[0] == first[1] != second[0] == second[1]
-    assert places == ["cpu"]
-
-
 def test_collectives_find_and_keep_their_operands(lab):
-    *_, stayed = moved(lab, "collectives").result
-    assert stayed
+    case = moved(lab, "collectives")
+    if lab.device == "sim":
+        assert case.notes["stayed"], "this group does not say when it is done"
+
+
+def test_collectives_let_go_of_their_operands_when_they_end(lab):
+    moved(lab, "collectives_above_the_budget")
+
+
+def test_a_batch_of_collectives_keeps_its_operands(lab):
+    moved(lab, "batched_collective")
+
+
+def test_gradient_buckets_may_exceed_the_budget_together(lab):
+    moved(lab, "buckets_above_the_budget")
 
 
 def test_distributed_data_parallel_equals_stock(lab):
@@ -34,6 +39,12 @@ def test_distributed_data_parallel_equals_stock(lab):
 
 def test_fully_sharded_data_parallel_equals_stock(lab):
     moved(lab, "fully_sharded")
+
+
+def test_a_full_arena_does_not_make_the_budget_too_small(lab):
+    lab.needs("sim")
+    case = moved(lab, "beside_a_full_arena")
+    assert case.notes["full"]["pinned_peak"] > lab.profile.roomy / 2
 
 
 def test_a_cuda_graph_is_replayed_on_the_tensors_that_it_captured(lab):

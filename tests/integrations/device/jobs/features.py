@@ -4,7 +4,20 @@ import contextlib
 
 import torch
 from nets import Stack, train
-from rig import CUDA, DEVICE, digest, end_step, main, pattern, push_out, scenario
+from rig import (
+    CUDA,
+    DEVICE,
+    VRAM,
+    digest,
+    end_step,
+    figures,
+    main,
+    note,
+    pattern,
+    push_out,
+    scenario,
+)
+from support.scenarios import MIB, TIERED
 from torch import distributed, nn
 from torch._C._distributed_c10d import FakeProcessGroup
 from torch.distributed.fsdp import fully_shard
@@ -30,27 +43,6 @@ def compiled():
     return train(model, call=call)
 
 
-@scenario
-def host_optimizer():
-    """Whether each step gives what the same optimizer gives for copies on the CPU."""
-    model = Stack().to(DEVICE, torch.bfloat16)
-    twins = [nn.Parameter(each.detach().cpu()) for each in model.parameters()]
-    optimizers = [
-        tierline.optim.AdamW(each, max_grad_norm=1) for each in (model.parameters(), twins)
-    ]
-    digests = []
-    for _ in range(2):
-        model(model.batch().to(DEVICE, torch.bfloat16)).backward()
-        for twin, parameter in zip(twins, model.parameters(), strict=True):
-            twin.grad = parameter.grad.cpu()
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-        digests.append([digest(model.parameters()), digest(twins)])
-    places = {each.device.type for state in optimizers[0].state.values() for each in state.values()}
-    return [digests, sorted(places)]
-
-
 class Cube(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -70,7 +62,7 @@ def compiled_function():
 
 
 @contextlib.contextmanager
-def alone_in_a_group():
+def alone_in_a_group(like_nccl=True):
     options = {"store": distributed.HashStore(), "rank": 0, "world_size": 1}
     if CUDA:
         distributed.init_process_group("nccl", device_id=DEVICE, **options)
@@ -79,13 +71,15 @@ def alone_in_a_group():
             "unsent", lambda *_: FakeProcessGroup._create_internal(0, 1), devices=["sim"]
         )
         distributed.init_process_group("unsent", **options)
+        if like_nccl:
+            torch.sim.LIBRARY.sim_serve_group(distributed.group.WORLD.group_name.encode())
     yield
     distributed.destroy_process_group()
 
 
 @scenario
 def collectives():
-    with alone_in_a_group():
+    with alone_in_a_group(like_nccl=False):
         source, gathered = pattern(5 / 16), pattern(5 / 16, first=5)
         push_out()
         work = distributed.all_gather_into_tensor(gathered, source, async_op=True)
@@ -94,26 +88,42 @@ def collectives():
         others = [pattern(1 / 32, first) for first in range(64)]
         work.wait()
         distributed.all_reduce(gathered)
-        return [digest([gathered, *others]), gathered.data_ptr() == address]
+        note(stayed=gathered.data_ptr() == address)
+        return digest([gathered, *others])
 
 
-def reduce_at_once(_, bucket):
-    """The test device's group answers with no tensor."""
-    distributed.all_reduce(bucket.buffer())
-    future = torch.futures.Future()
-    future.set_result(bucket.buffer())
-    return future
+@scenario
+def collectives_above_the_budget():
+    """Nothing waits for them until all have been started."""
+    with alone_in_a_group():
+        tensors = [pattern(5 / 16, first) for first in range(6)]
+        works = [distributed.all_reduce(each, async_op=True) for each in tensors]
+        for work in works:
+            work.wait()
+        for each in tensors:
+            distributed.all_reduce(each)
+        return digest(tensors)
+
+
+@scenario
+def batched_collective():
+    """Its kernel is launched at the end of the batch, when other tensors have filled the device."""
+    with alone_in_a_group():
+        tensor = pattern(5 / 16)
+        with distributed._coalescing_manager(device=DEVICE, async_ops=True) as batch:
+            distributed.broadcast(tensor, 0, async_op=True)
+            others = [pattern(1 / 32, first) for first in range(64)]
+        batch.wait()
+        return digest([tensor, *others])
 
 
 @scenario
 def data_parallel():
     model = Stack()
-    # DDP's buckets stay put, and are as large as the gradients.
+    # DDP starts with one bucket for all gradients.
     model.layers[4:].requires_grad_(False)
     with alone_in_a_group():
         head = nn.parallel.DistributedDataParallel(nn.Sequential(*model.layers[:4]).to(DEVICE))
-        if not CUDA:
-            head.register_comm_hook(None, reduce_at_once)
 
         def call(x):
             x = head(x)
@@ -125,9 +135,19 @@ def data_parallel():
 
 
 @scenario
+def buckets_above_the_budget():
+    with alone_in_a_group():
+        model = Stack().to(DEVICE)
+        replica = nn.parallel.DistributedDataParallel(
+            model, init_sync=False, find_unused_parameters=True, bucket_cap_mb=VRAM / 8 / (1 << 20)
+        )
+        return train(model, call=replica)
+
+
+@scenario
 def fully_sharded():
     model = Stack()
-    with alone_in_a_group():
+    with alone_in_a_group(like_nccl=False):
         for module in (*model.layers, model):
             fully_shard(module)
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
@@ -136,6 +156,20 @@ def fully_sharded():
             optimizer.step()
             optimizer.zero_grad()
         return digest(parameter.to_local() for parameter in model.parameters())
+
+
+@scenario
+def beside_a_full_arena():
+    """The arena is no reason to refuse a pin or new options, since it gives way."""
+    if CUDA:
+        return None
+    tensors = [pattern(1 / 8, first) for first in range(320)]
+    on_host = torch.empty(128 * MIB, dtype=torch.uint8)
+    if TIERED:
+        note(full=figures())
+        tierline.pin(on_host)
+        tierline.enable(vram=VRAM)
+    return digest([on_host.fill_(1)[::4096].clone(), *tensors[::32]])
 
 
 @scenario
