@@ -16,6 +16,7 @@
 #include <string_view>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "tierline/allocator/os/file.h"
 #include "tierline/allocator/os/seam.h"
@@ -110,8 +111,9 @@ JobTable& meet(const std::string& group) {
         std::error_code gone;
         const bool empty = std::filesystem::file_size(path, gone) == 0;
         OpenTable seen = empty ? OpenTable() : open_table(path, name);
-        if (seen.table && is_running(*seen.table)) return become_root(std::move(seen));
+        // In this order, since the bid may become a job at any moment.
         const bool bidding = empty || (seen.table && seen.table->layout == 0);
+        if (seen.table && is_running(*seen.table)) return become_root(std::move(seen));
         if (bidding && pid != getpid() && (rival == 0 || pid < rival)) rival = pid;
       }
     }
@@ -150,7 +152,9 @@ JobTable& JobTable::join() {
   }
   for (const std::filesystem::path& path : paths) {
     OpenTable seen = open_table(path, kFileName);
-    if (seen.table && seen.table->layout == kLayout) return *seen.table.release();
+    if (!seen.table || seen.table->layout != kLayout) continue;
+    setenv(kVariable, path.c_str(), 0);  // NOLINT(concurrency-mt-unsafe)
+    return *seen.table.release();
   }
   return create();
 }
