@@ -183,8 +183,7 @@ std::optional<Range> Staging::obtain_at_once(Bytes size, std::size_t end,
   const auto take = [&] {
     reap();
     const std::optional<Range> room = arena_.take(size);
-    pinned_.held = arena_.used();
-    pinned_.peak = std::max(pinned_.peak, pinned_.held);
+    pinned_.peak = std::max(pinned_.peak, arena_.used());
     return room;
   };
   std::optional<Range> room = take();
@@ -251,7 +250,6 @@ void Staging::reap() {
        retiring_.pop_front()) {
     arena_.give(retiring_.front().range);
   }
-  pinned_.held = arena_.used();
 }
 
 bool Staging::await(Ticket ticket, bool block) {

@@ -62,7 +62,11 @@ class Staging {
   // Copies that only take up room: their parts have been loaded since, and no disk has them.
   [[nodiscard]] std::vector<PartId> spent() const;
   [[nodiscard]] bool full() const { return arena_.full(); }
-  [[nodiscard]] TierFigures pinned() const { return pinned_; }
+  [[nodiscard]] TierFigures pinned() const {
+    TierFigures figures = pinned_;
+    figures.held = arena_.used();
+    return figures;
+  }
   [[nodiscard]] TierFigures disk() const { return disk_; }
 
  private:

@@ -171,6 +171,9 @@ def prepare():
 def main():
     """Runs the scenarios named on the command line, or else all, in order."""
     prepare()
+    # What the imports have made is otherwise walked again after every scenario.
+    gc.collect()
+    gc.freeze()
     skipped = os.environ.get("SCENARIOS_SKIP", "").split()
     for name in sys.argv[1:] or _scenarios:
         if name not in skipped:
