@@ -58,6 +58,9 @@ def _print(name, **report):
 def main():
     """Runs the scenarios named on the command line, or else all, in order."""
     after_imports = proc_sizes("self/status")["RssAnon"]
+    # Or each collection would go through all that has been imported.
+    gc.collect()
+    gc.freeze()
     for name in sys.argv[1:] or _scenarios:
         gc.collect()
         _notes.clear()
