@@ -13,6 +13,16 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Tests share jobs within a file, or a folder that has a conftest.py, and so one worker."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            shared = item.path.parent if item.path.with_name("conftest.py").exists() else item.path
+            group = shared.relative_to(config.rootpath)
+            item.add_marker(pytest.mark.xdist_group(str(group)))
+
+
 @pytest.fixture(scope="session")
 def plugin_built():
     """The compiler must not run inside a job whose memory is being measured."""
