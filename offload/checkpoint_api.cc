@@ -1,5 +1,7 @@
 #include "tierline/offload/checkpoint_api.h"
 
+#include <unistd.h>
+
 #include <boost/json.hpp>
 #include <format>
 #include <memory>
@@ -15,38 +17,65 @@ struct TierlineSave {
   std::shared_ptr<const tierline::SaveOutcome> outcome;
 };
 
+struct TierlinePortion {
+  std::shared_ptr<tierline::SaveOutcome> outcome;
+};
+
+struct TierlineCheckpoint {
+  explicit TierlineCheckpoint(const char* path)
+      : reader(std::filesystem::absolute(path), tierline::Reader::Check::kManifestOnly) {}
+
+  tierline::Reader reader;
+  pid_t process = getpid();
+};
+
 namespace tierline {
 namespace {
 
 namespace fs = std::filesystem;
 
-void load(const fs::path& folder, const TierlineLoader& loader) {
+std::vector<void*> allocate(const Reader& reader, const TierlineLoader& loader,
+                            const std::string& contents, std::size_t count) {
+  std::vector<void*> addresses(count);
+  if (!Runtime::leaving_empty([&] {
+        return loader.allocate(loader.context, contents.c_str(), addresses.data(), count);
+      })) {
+    throw Error(
+        std::format("cannot load {}: its tensors could not be made", reader.folder().string()));
+  }
+  return addresses;
+}
+
+void minding_damage(const std::function<void()>& read) {
   try {
-    const Reader reader(fs::absolute(folder));
-    std::size_t count = 0;
-    for (const ShardEntry& shard : reader.manifest().shards) count += shard.buffers.size();
-    std::vector<void*> addresses(count);
-    const std::string contents = contents_json(reader.manifest());
-    if (!Runtime::leaving_empty([&] {
-          return loader.allocate(loader.context, contents.c_str(), addresses.data(), count);
-        })) {
-      throw Error(std::format("cannot load {}: its tensors could not be made", folder.string()));
-    }
-    known_shards().remember(reader.folder(), reader.manifest(), reader.load(addresses, running()));
+    read();
   } catch (const Damaged&) {
     known_shards().forget();
     throw;
   }
 }
 
-std::int64_t load_latest(const fs::path& series, const TierlineLoader& loader) {
-  std::vector<std::int64_t> steps;
+void load(const fs::path& folder, const TierlineLoader& loader) {
+  minding_damage([&] {
+    const Reader reader(fs::absolute(folder));
+    const Manifest& manifest = reader.manifest();
+    const std::vector<void*> addresses =
+        allocate(reader, loader, contents_json(manifest), manifest.buffers());
+    known_shards().remember(reader.folder(), manifest, reader.load(addresses, running()));
+  });
+}
+
+std::vector<std::int64_t> listed_steps(const fs::path& series) {
   try {
-    steps = steps_in(series);
+    return steps_in(series);
   } catch (const std::system_error& error) {
     throw Error(std::format("cannot list the checkpoints in {}: {}", series.string(),
                             error.code().message()));
   }
+}
+
+std::int64_t load_latest(const fs::path& series, const TierlineLoader& loader) {
+  const std::vector<std::int64_t> steps = listed_steps(series);
   std::string first_damage;
   for (const std::int64_t step : steps) {
     try {
@@ -101,6 +130,42 @@ void tierline_save_release(TierlineSave* save) noexcept { delete save; }
 
 void tierline_await_saves() noexcept { tierline::await_saves(); }
 
+const char* tierline_save_portion(const TierlineSaveRequest* request,
+                                  TierlinePortion** portion) noexcept {
+  return message_from([&] {
+    *portion = std::make_unique<TierlinePortion>(
+                   start_save(*request, tierline::running(), tierline::SaveKind::kPortion))
+                   .release();
+  });
+}
+
+const char* tierline_portion_wait(TierlinePortion* portion, const std::size_t* views,
+                                  std::size_t count, const char** receipt) noexcept {
+  const tierline::SaveOutcome& outcome = *portion->outcome;
+  const char* message = message_from([&] {
+    narrow_save(outcome, {views, count});
+    await_save(outcome);
+    if (receipt != nullptr) *receipt = tierline::keep_text(outcome.portion->receipt());
+  });
+  acknowledge(outcome);
+  return message;
+}
+
+void tierline_portion_release(TierlinePortion* portion) noexcept {
+  if (portion->outcome->process != getpid()) return;
+  tierline_portion_wait(portion, nullptr, 0, nullptr);
+  const std::unique_ptr<tierline::Portion> left = std::move(portion->outcome->portion);
+  if (left && !left->draft.was_removed()) {
+    tierline::os::say(left->draft.target().string() +
+                      " was not saved, because not every rank finished its save.");
+  }
+  delete portion;
+}
+
+const char* tierline_commit_portions(const TierlineSaveRequest* request) noexcept {
+  return message_from([&] { tierline::commit_save(*request); });
+}
+
 const char* tierline_load(const char* path, const TierlineLoader* loader) noexcept {
   return message_from([&] {
     tierline::settle_saves();
@@ -113,5 +178,40 @@ const char* tierline_load_latest(const char* series, const TierlineLoader* loade
   return message_from([&] {
     tierline::settle_saves();
     *step = tierline::load_latest(series, *loader);
+  });
+}
+
+const char* tierline_open(const char* path, TierlineCheckpoint** checkpoint,
+                          const char** contents) noexcept {
+  return message_from([&] {
+    tierline::settle_saves();
+    auto opened = std::make_unique<TierlineCheckpoint>(path);
+    *contents = tierline::keep_text(contents_json(opened->reader.manifest()));
+    *checkpoint = opened.release();
+  });
+}
+
+const char* tierline_load_views(TierlineCheckpoint* checkpoint, const std::size_t* views,
+                                std::size_t count, const TierlineLoader* loader) noexcept {
+  const tierline::Reader& reader = checkpoint->reader;
+  const auto allocate = [&](std::span<const std::size_t> buffers) {
+    return tierline::allocate(reader, *loader, std::format("{}", buffers), buffers.size());
+  };
+  return message_from([&] {
+    tierline::minding_damage(
+        [&] { reader.load_views({views, count}, allocate, tierline::running()); });
+  });
+}
+
+// In a forked child, that would end the parent's lock.
+void tierline_close(TierlineCheckpoint* checkpoint) noexcept {
+  if (checkpoint->process == getpid()) delete checkpoint;
+}
+
+const char* tierline_last_step(const char* series, std::int64_t* step) noexcept {
+  return message_from([&] {
+    tierline::settle_saves();
+    const std::vector<std::int64_t> steps = tierline::listed_steps(series);
+    *step = steps.empty() ? -1 : steps.front();
   });
 }

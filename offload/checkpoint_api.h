@@ -65,13 +65,37 @@ void tierline_save_release(TierlineSave* save) noexcept;
 // Waits for the saves that this process has under way. It runs at exit in any case.
 void tierline_await_saves() noexcept;
 
+// ---- Saving from several processes
+
+// One process's shards of a checkpoint.
+struct TierlinePortion;
+
+// As tierline_save, but nothing is committed, and the request's state is not used.
+const char* tierline_save_portion(const TierlineSaveRequest* request,
+                                  TierlinePortion** portion) noexcept;
+
+// Waits until the views with these numbers are durable; the others need not be written. `receipt`
+// is text for tierline_commit_portions.
+const char* tierline_portion_wait(TierlinePortion* portion, const std::size_t* views,
+                                  std::size_t count, const char** receipt) noexcept;
+
+// Ends it, and removes what no commit has taken, saying so. Does nothing in a forked child.
+void tierline_portion_release(TierlinePortion* portion) noexcept;
+
+// Makes one checkpoint of portions that have not been released, and returns when it is durable.
+// The request names their path, has no source, and its contents are:
+//   {"version": of the format, "state": the value tree,
+//    "portions": [{"rank": for messages, "receipt": text, "views": [number, ...]}, ...]}
+// The tree counts views through these lists.
+const char* tierline_commit_portions(const TierlineSaveRequest* request) noexcept;
+
 // ---- Loading
 
 struct TierlineLoader {
   void* context;
   // Is given the checkpoint's contents as JSON:
   //   {"state": the value tree, "buffers": [size in bytes, ...], "views": [{"buffer", "offset",
-  //    "dtype", "item_size", "shape", "strides", "device"}, ...]}
+  //    "dtype", "item_size", "shape", "strides", "device"}, ...], "checksum": the manifest's}
   // Each view has been checked to lie within its buffer, at an offset in bytes that is a multiple
   // of its item size. Puts the address of new, untouched host memory for each buffer in
   // `addresses`, and returns true. False ends the load, with a message that the adapter replaces.
@@ -86,6 +110,24 @@ const char* tierline_load(const char* path, const TierlineLoader* loader) noexce
 // `step` becomes -1 if the series has none. Fails if it has some, and all are damaged.
 const char* tierline_load_latest(const char* series, const TierlineLoader* loader,
                                  std::int64_t* step) noexcept;
+
+// ---- Loading some views at a time
+
+// No save removes its files until it is closed.
+struct TierlineCheckpoint;
+
+// Waits for this process's saves as tierline_load does, and reads only the manifest. `contents` is
+// what TierlineLoader::allocate is given.
+const char* tierline_open(const char* path, TierlineCheckpoint** checkpoint,
+                          const char** contents) noexcept;
+// Fills and verifies the buffers of the shards that these views lie in. `allocate` is given a JSON
+// array of those buffers' numbers.
+const char* tierline_load_views(TierlineCheckpoint* checkpoint, const std::size_t* views,
+                                std::size_t count, const TierlineLoader* loader) noexcept;
+void tierline_close(TierlineCheckpoint* checkpoint) noexcept;
+
+// Waits likewise. `step` becomes the highest of a series, or -1 if that has none.
+const char* tierline_last_step(const char* series, std::int64_t* step) noexcept;
 
 }  // extern "C"
 #pragma GCC visibility pop

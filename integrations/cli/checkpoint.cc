@@ -7,6 +7,7 @@
 #include <format>
 #include <map>
 #include <print>
+#include <set>
 #include <utility>
 
 #include "tierline/offload/checkpoint/reader.h"
@@ -32,25 +33,26 @@ int checkpoint_info(const std::filesystem::path& folder, bool json) {
   const Manifest& manifest = reader.manifest();
   boost::json::array tensors;
   std::map<std::string, Total> by_key;
+  std::set<std::string> names;  // Without what tells the pieces of one tensor apart.
   for (const ShardEntry& shard : manifest.shards) {
     for (const BufferEntry& buffer : shard.buffers) {
       tensors.push_back(boost::json::object{
           {"name", buffer.name}, {"bytes", buffer.size.count()}, {"file", shard.file}});
       Total& total = by_key[buffer.name.substr(0, buffer.name.find_first_of(".#"))];
-      ++total.tensors;
+      if (names.insert(buffer.name.substr(0, buffer.name.find("#at="))).second) ++total.tensors;
       total.size += buffer.size;
     }
   }
   if (json) {
     std::println("{}",
-                 boost::json::serialize(boost::json::object{{"version", kCheckpointVersion},
+                 boost::json::serialize(boost::json::object{{"version", manifest.version},
                                                             {"bytes", manifest.size().count()},
                                                             {"shards", manifest.shards.size()},
                                                             {"tensors", std::move(tensors)}}));
     return 0;
   }
   std::println("{}: format version {}, {} in {} tensors and {} shards", folder.string(),
-               kCheckpointVersion, manifest.size().str(), tensors.size(), manifest.shards.size());
+               manifest.version, manifest.size().str(), names.size(), manifest.shards.size());
   for (const auto& [key, total] : by_key) {
     std::println("  {:<24} {:>10} in {} tensors", printable(key), total.size.str(), total.tensors);
   }

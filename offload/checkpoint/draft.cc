@@ -9,6 +9,7 @@
 #include <random>
 #include <set>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "tierline/allocator/os/seam.h"
@@ -118,15 +119,26 @@ void Draft::discard() noexcept {
   try {
     if (!fs::exists(folder_)) return;
     // On a network, a rename that reports a failure may have happened. Not so if this succeeds.
-    if (os::remove(folder_ / kManifestName)) {
-      for (std::size_t at = 0; at < moved_in_; ++at) os::remove(target_ / name(at));
-    }
+    if (os::remove(folder_ / kManifestName)) std::ranges::for_each(moved_in_, os::remove);
     // NFS keeps a file that is open, under another name.
     manifest_.reset();
     alive_.reset();
     remove_if_dead(folder_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a later save tries again.
   }
+}
+
+bool Draft::was_removed() const noexcept {
+  std::error_code ignored;
+  return !fs::exists(folder_ / kManifestName, ignored);
+}
+
+fs::path Draft::take(std::string_view other, std::span<const std::string> shards) {
+  if (!other.starts_with(kDraftPrefix) || other.contains('/')) throw Error("a receipt is damaged.");
+  // The target may have appeared since that draft began.
+  fs::path from = (fs::exists(target_ / other) ? target_ : target_.parent_path()) / other;
+  for (const std::string& shard : shards) os::rename(from / shard, folder_ / shard);
+  return from;
 }
 
 void Draft::commit(const Manifest& manifest) {
@@ -159,12 +171,12 @@ void Draft::merge(const Manifest& manifest) {
   std::set<fs::path> own;
   {
     const os::FileLock lock(target_, LockKind::kShared);
-    for (; moved_in_ < manifest.shards.size(); ++moved_in_) {
-      os::rename(folder_ / name(moved_in_), *own.insert(target_ / name(moved_in_)).first);
+    for (const ShardEntry& shard : manifest.shards) {
+      os::rename(folder_ / shard.file, moved_in_.emplace_back(target_ / shard.file));
     }
     os::sync(target_);
     os::rename(folder_ / kManifestName, target_ / kManifestName);
-    moved_in_ = 0;
+    own.insert_range(std::exchange(moved_in_, {}));
     os::sync(target_);
   }
   try {
@@ -176,6 +188,14 @@ void Draft::merge(const Manifest& manifest) {
   } catch (const std::system_error& error) {
     os::say(std::format("saved {}, but cannot remove the earlier checkpoint's files there: {}",
                         target_.string(), error.code().message()));
+  }
+}
+
+void remove_draft(const fs::path& folder) noexcept {
+  try {
+    os::remove(folder / kManifestName);
+    remove_if_dead(folder);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 

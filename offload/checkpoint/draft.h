@@ -16,6 +16,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "tierline/allocator/os/entries.h"
 #include "tierline/offload/checkpoint/manifest.h"
@@ -36,6 +38,12 @@ class Draft {
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   [[nodiscard]] std::string name(std::size_t shard) const { return shard_name(id_, shard); }
 
+  // As by a commit that has taken its shards.
+  [[nodiscard]] bool was_removed() const noexcept;
+
+  // Moves shards here from the draft called `other`, which has the same target. Returns its folder.
+  std::filesystem::path take(std::string_view other, std::span<const std::string> shards);
+
   // The shards must be durable.
   void commit(const Manifest& manifest);
 
@@ -49,8 +57,12 @@ class Draft {
   std::filesystem::path folder_;
   std::optional<os::UncachedFile> manifest_;
   std::optional<os::FileLock> alive_;
-  std::size_t moved_in_ = 0;  // Shards in the target that no manifest there names yet.
+  // Shards in the target that no manifest there names yet.
+  std::vector<std::filesystem::path> moved_in_;
 };
+
+// Removes another's draft although it is alive. A failure leaves that to its owner.
+void remove_draft(const std::filesystem::path& folder) noexcept;
 
 // Removes a checkpoint's files and dead drafts, and then its folder if nothing else is in it. Does
 // nothing while the checkpoint is being read.

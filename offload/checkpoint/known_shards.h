@@ -30,12 +30,13 @@ class KnownShards {
     return found != shards_.end() ? std::optional(found->second.shard) : std::nullopt;
   }
 
-  // `shards` are in the manifest's order.
+  // `shards` are in the manifest's order. One without sums was not written.
   void remember(const std::filesystem::path& folder, const Manifest& manifest,
                 std::vector<KnownShard> shards) {
     const std::scoped_lock lock(mutex_);
     ++checkpoints_;
     for (std::size_t at = 0; at < shards.size(); ++at) {
+      if (shards[at].sums.empty()) continue;
       shards[at].path = folder / manifest.shards[at].file;
       shards_[manifest.shards[at].header_checksum] = {std::move(shards[at]), checkpoints_};
     }

@@ -223,6 +223,22 @@ Bytes Manifest::size() const {
   return sum;
 }
 
+std::size_t Manifest::buffers() const {
+  std::size_t count = 0;
+  for (const ShardEntry& shard : shards) count += shard.buffers.size();
+  return count;
+}
+
+std::vector<bool> Manifest::shards_under(std::span<const std::size_t> numbers) const {
+  std::vector<std::size_t> shard_of;
+  for (std::size_t at = 0; at < shards.size(); ++at) {
+    shard_of.insert(shard_of.end(), shards[at].buffers.size(), at);
+  }
+  std::vector<bool> used(shards.size());
+  for (const std::size_t number : numbers) used[shard_of[views.at(number).buffer]] = true;
+  return used;
+}
+
 std::string to_json(const Manifest& manifest) {
   json::array shards;
   for (const ShardEntry& shard : manifest.shards) {
@@ -237,7 +253,7 @@ std::string to_json(const Manifest& manifest) {
                                   {"header_checksum", hex(shard.header_checksum)},
                                   {"buffers", std::move(buffers)}});
   }
-  json::value whole = json::object{{"format", kFormat}, {"version", kCheckpointVersion}};
+  json::value whole = json::object{{"format", kFormat}, {"version", manifest.version}};
   json::object& members = whole.get_object();
   members["shards"] = std::move(shards);
   members["views"] = views_json(manifest);
@@ -265,7 +281,10 @@ Manifest parse_manifest(std::string_view text, const std::filesystem::path& path
     const auto expected = field<std::string>(value, "checksum");
     value.get_object().erase("checksum");
     if (version < 1 || checksum_of(value) != expected) throw Fault("its checksum does not match");
-    return parse_checked(value);
+    Manifest manifest = parse_checked(value);
+    manifest.version = static_cast<int>(version);
+    manifest.checksum = expected;
+    return manifest;
   } catch (const Fault& fault) {
     throw Damaged(std::format("{} is damaged: {}", path.string(), fault.what()));
   }
@@ -276,8 +295,9 @@ std::string contents_json(const Manifest& manifest) {
   for (const ShardEntry& shard : manifest.shards) {
     for (const BufferEntry& buffer : shard.buffers) sizes.push_back(buffer.size.count());
   }
-  return std::format(R"({{"state":{},"buffers":{},"views":{}}})", manifest.state,
-                     json::serialize(sizes), json::serialize(views_json(manifest)));
+  return std::format(R"({{"state":{},"buffers":{},"views":{},"checksum":"{}"}})", manifest.state,
+                     json::serialize(sizes), json::serialize(views_json(manifest)),
+                     manifest.checksum);
 }
 
 std::string shard_name(std::uint64_t save, std::size_t number) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,8 @@
 
 namespace tierline {
 
-inline constexpr int kCheckpointVersion = 1;
+// The newest. A checkpoint has the oldest version that can describe it.
+inline constexpr int kCheckpointVersion = 2;
 inline constexpr std::string_view kManifestName = "tierline-manifest.json";
 inline constexpr Bytes kLargestManifest = MiB(128);
 inline constexpr Bytes kLargestHeader = MiB(16);
@@ -67,11 +69,16 @@ struct ViewEntry {
 };
 
 struct Manifest {
+  int version = 1;
   std::vector<ShardEntry> shards;
   std::vector<ViewEntry> views;
-  std::string state;  // JSON, which only adapters understand.
+  std::string state;     // JSON, which only adapters understand.
+  std::string checksum;  // Of one that has been read.
 
   [[nodiscard]] Bytes size() const;
+  [[nodiscard]] std::size_t buffers() const;
+  // For each shard, whether one of these views lies in it.
+  [[nodiscard]] std::vector<bool> shards_under(std::span<const std::size_t> numbers) const;
 };
 
 std::string to_json(const Manifest& manifest);

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <format>
 #include <mutex>
+#include <ranges>
 #include <system_error>
 #include <utility>
 
@@ -69,15 +70,28 @@ Manifest read_manifest(const fs::path& path) {
   return parse_manifest(read_text(file, size, Scratch(std::min(size, kChunk)).range()), path);
 }
 
+void check_sizes(const fs::path& folder, const std::vector<ShardEntry>& shards) {
+  for (const ShardEntry& shard : shards) {
+    const Bytes expected = shard.header_size + shard.size();
+    const Bytes size = reading(name_of(folder, shard),
+                               [&] { return os::UncachedFile::open(folder / shard.file).size(); });
+    if (size == expected) continue;
+    throw Damaged(
+        std::format("{} is {}: it has {} bytes and should have {}", name_of(folder, shard, size),
+                    size < expected ? "cut short" : "too long", size.count(), expected.count()));
+  }
+}
+
 }  // namespace
 
 // One reading of every shard, a few chunks at a time on each thread.
 class Reader::Pass {
  public:
-  Pass(const Reader& reader, std::span<void* const> addresses, Runtime* runtime,
+  Pass(const fs::path& folder, const std::vector<ShardEntry>& entries,
+       std::span<void* const> addresses, Runtime* runtime,
        const std::function<void(Bytes)>& progress)
-      : folder_(reader.folder_),
-        entries_(reader.manifest_.shards),
+      : folder_(folder),
+        entries_(entries),
         addresses_(addresses),
         runtime_(runtime),
         progress_(progress) {}
@@ -209,30 +223,39 @@ class Reader::Pass {
   std::vector<KnownShard> known_;
 };
 
-Reader::Reader(const fs::path& folder) : folder_(folder) {
+Reader::Reader(const fs::path& folder, Check check) : folder_(folder) {
   reading(folder.string(), [&] {
     if (!fs::is_directory(folder) || !has_checkpoint_files(folder)) refuse_absent(folder);
     lock_.emplace(folder, os::FileLock::Kind::kShared);
   });
   const fs::path path = folder / kManifestName;
   manifest_ = reading(path.string(), [&] { return read_manifest(path); });
-  for (const ShardEntry& shard : manifest_.shards) {
-    const Bytes expected = shard.header_size + shard.size();
-    const Bytes size = reading(name_of(folder, shard),
-                               [&] { return os::UncachedFile::open(folder / shard.file).size(); });
-    if (size == expected) continue;
-    throw Damaged(
-        std::format("{} is {}: it has {} bytes and should have {}", name_of(folder, shard, size),
-                    size < expected ? "cut short" : "too long", size.count(), expected.count()));
-  }
+  if (check == Check::kAllShards) check_sizes(folder, manifest_.shards);
 }
 
 void Reader::verify(const std::function<void(Bytes)>& progress) const {
-  Pass(*this, {}, nullptr, progress).run();
+  Pass(folder_, manifest_.shards, {}, nullptr, progress).run();
 }
 
 std::vector<KnownShard> Reader::load(std::span<void* const> addresses, Runtime* runtime) const {
-  return Pass(*this, addresses, runtime, {}).run();
+  return Pass(folder_, manifest_.shards, addresses, runtime, {}).run();
+}
+
+void Reader::load_views(std::span<const std::size_t> views, const Allocate& allocate,
+                        Runtime* runtime) const {
+  const std::vector<bool> needed = manifest_.shards_under(views);
+  std::vector<ShardEntry> entries;
+  std::vector<std::size_t> buffers;
+  for (std::size_t at = 0, first = 0; at < needed.size(); ++at) {
+    const std::size_t end = first + manifest_.shards[at].buffers.size();
+    if (needed[at]) {
+      entries.push_back(manifest_.shards[at]);
+      buffers.append_range(std::views::iota(first, end));
+    }
+    first = end;
+  }
+  check_sizes(folder_, entries);
+  Pass(folder_, entries, allocate(buffers), runtime, {}).run();
 }
 
 }  // namespace tierline

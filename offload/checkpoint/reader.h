@@ -16,8 +16,11 @@ class Runtime;
 
 class Reader {
  public:
+  // Of many processes, each should touch only the shards that it reads.
+  enum class Check : std::uint8_t { kAllShards, kManifestOnly };
+
   // Checks the manifest, and that each shard is there and has its size.
-  explicit Reader(const std::filesystem::path& folder);
+  explicit Reader(const std::filesystem::path& folder, Check check = Check::kAllShards);
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
@@ -28,6 +31,12 @@ class Reader {
   // Fills untouched memory, one address for each buffer. A block of `runtime`, which may be null,
   // gets the shard as its clean copy, and stays there if there is no room for it.
   std::vector<KnownShard> load(std::span<void* const> addresses, Runtime* runtime) const;
+
+  // The same for the shards under these views. Once those are known to be there, `allocate` is
+  // given the numbers of their buffers, and returns an address for each.
+  using Allocate = std::function<std::vector<void*>(std::span<const std::size_t>)>;
+  void load_views(std::span<const std::size_t> views, const Allocate& allocate,
+                  Runtime* runtime) const;
 
  private:
   class Pass;

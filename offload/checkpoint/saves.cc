@@ -30,20 +30,24 @@ using Clock = std::chrono::steady_clock;
 // One that is being written and one that waits. More would only pile up copies.
 constexpr std::size_t kMostUnderWay = 2;
 
-struct Save {
-  Save(const TierlineSaveRequest& request, Runtime* host)
-      : path(fs::absolute(request.path)),
-        step(request.step),
-        keep(request.keep),
-        runtime(host),
-        layout(lay_out(request.contents)) {}
+struct Destination {
+  explicit Destination(const TierlineSaveRequest& request)
+      : path(fs::absolute(request.path)), step(request.step), keep(request.keep) {}
 
   [[nodiscard]] fs::path target() const { return step < 0 ? path : step_folder(path, step); }
 
-  Clock::time_point start = Clock::now();
   fs::path path;
   std::int64_t step;
   std::int64_t keep;
+};
+
+struct Save {
+  Save(const TierlineSaveRequest& request, Runtime* host, SaveKind what)
+      : to(request), kind(what), runtime(host), layout(lay_out(request.contents)) {}
+
+  Clock::time_point start = Clock::now();
+  Destination to;
+  SaveKind kind;
   Runtime* runtime;
   Layout layout;
   ShardWriter writer{layout, known_shards()};
@@ -90,34 +94,39 @@ void await_turn(const Save& save) {
   saves().changed.wait(lock, [&] { return saves().under_way.front() == &save; });
 }
 
+void remove_earlier(const Destination& to) {
+  try {
+    if (to.step >= 0 && to.keep > 0) rotate(to.path, to.step, to.keep);
+  } catch (const std::system_error& error) {
+    os::say(std::format("saved {}, but cannot remove an earlier checkpoint: {}",
+                        to.target().string(), error.code().message()));
+  }
+}
+
 void write(Save& save) {
   Manifest& manifest = save.layout.manifest;
-  Draft draft(save.target());
+  auto portion = std::make_unique<Portion>(save.to.target());
+  Draft& draft = portion->draft;
   for (std::size_t at = 0; at < manifest.shards.size(); ++at) {
     manifest.shards[at].file = draft.name(at);
   }
   std::vector<KnownShard> shards = save.writer.write(draft.folder(), save.runtime);
   await_turn(save);
-  draft.commit(manifest);
+  if (save.kind == SaveKind::kCheckpoint) draft.commit(manifest);
+  // If a portion is never committed, a link to its shards fails, and they are written again.
   saves().known.remember(draft.target(), manifest, std::move(shards));
+  if (save.kind == SaveKind::kCheckpoint) return;
+  portion->manifest = manifest;
+  save.outcome->portion = std::move(portion);
 }
 
-void remove_earlier(const Save& save) {
-  try {
-    if (save.step >= 0 && save.keep > 0) rotate(save.path, save.step, save.keep);
-  } catch (const std::system_error& error) {
-    os::say(std::format("saved {}, but cannot remove an earlier checkpoint: {}",
-                        save.target().string(), error.code().message()));
-  }
-}
-
-std::string explain(const std::system_error& error, const Save& save) {
+std::string explain(const std::system_error& error, Bytes size) {
   const int code = error.code().value();
   if (code != ENOSPC && code != EDQUOT && code != EFBIG) {
     return error.code().message() + ". Check the path and its drive.";
   }
   return std::format("{}. It needs up to {} there. Free some space, or save to another folder.",
-                     error.code().message(), save.layout.manifest.size().str());
+                     error.code().message(), size.str());
 }
 
 void carry_out(Save& save) {
@@ -126,15 +135,15 @@ void carry_out(Save& save) {
   std::optional<std::string> failure;
   try {
     write(save);
-    remove_earlier(save);
+    if (save.kind == SaveKind::kCheckpoint) remove_earlier(save.to);
   } catch (const std::system_error& error) {
-    failure = explain(error, save);
+    failure = explain(error, save.layout.manifest.size());
   } catch (const std::exception& error) {
     failure = error.what();
   }
   save.writer.drop_snapshots();
   if (failure) {
-    failure = std::format("cannot save {}: {}", save.target().string(), *failure);
+    failure = std::format("cannot save {}: {}", save.to.target().string(), *failure);
     os::say(*failure);
   }
   await_turn(save);
@@ -151,14 +160,14 @@ void carry_out(Save& save) {
   if (failure) all.unseen.push_back(save.outcome);
   all.under_way.pop_front();
   if (!all.under_way.empty()) all.under_way.front()->writer.take_turn();
-  termination::save_ended();
+  if (save.kind == SaveKind::kCheckpoint) termination::save_ended();
   all.changed.notify_all();
 }
 
 }  // namespace
 
-std::shared_ptr<const SaveOutcome> start_save(const TierlineSaveRequest& request,
-                                              Runtime* runtime) {
+std::shared_ptr<SaveOutcome> start_save(const TierlineSaveRequest& request, Runtime* runtime,
+                                        SaveKind kind) {
   Saves& all = saves();
   const std::scoped_lock one_at_a_time(all.starting);
   std::unique_lock lock(all.mutex);
@@ -166,7 +175,7 @@ std::shared_ptr<const SaveOutcome> start_save(const TierlineSaveRequest& request
   lock.unlock();
   raise_unseen_failures();
 
-  const auto save = std::make_shared<Save>(request, runtime);
+  const auto save = std::make_shared<Save>(request, runtime, kind);
   for (std::size_t at = 0; at < save->layout.shards.size(); ++at) {
     save->writer.add(capture(save->layout.shards[at].spans, runtime, request.source,
                              save->writer.hurry_for(at), save->copied));
@@ -175,8 +184,31 @@ std::shared_ptr<const SaveOutcome> start_save(const TierlineSaveRequest& request
   os::start_service_thread("tierline-save", [save] { carry_out(*save); }).detach();
   all.under_way.push_back(save.get());
   if (all.under_way.size() == 1) save->writer.take_turn();
-  termination::save_began();
+  // To wait for a portion alone would save nothing.
+  if (kind == SaveKind::kCheckpoint) termination::save_began();
   return save->outcome;
+}
+
+void narrow_save(const SaveOutcome& save, std::span<const std::size_t> views) {
+  const std::scoped_lock lock(saves().mutex);
+  for (Save* each : saves().under_way) {
+    if (each->outcome.get() != &save) continue;
+    each->writer.keep_only(each->layout.manifest.shards_under(views));
+  }
+}
+
+void commit_save(const TierlineSaveRequest& request) {
+  const Destination to(request);
+  std::string failure;
+  try {
+    commit_portions(to.target(), request.contents);
+    return remove_earlier(to);
+  } catch (const std::system_error& error) {
+    failure = explain(error, Bytes::of(std::string_view(request.contents).size()));
+  } catch (const Error& error) {
+    failure = error.what();
+  }
+  throw Error(std::format("cannot save {}: {}", to.target().string(), failure));
 }
 
 void await_save(const SaveOutcome& save) {

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "tierline/offload/checkpoint/known_shards.h"
+#include "tierline/offload/checkpoint/portions.h"
 #include "tierline/offload/checkpoint/shard_writer.h"
 #include "tierline/offload/checkpoint_api.h"
 
@@ -25,13 +26,22 @@ struct SaveOutcome {
   Bytes size;
   SaveFigures figures;
   Duration time{};
+  std::unique_ptr<Portion> portion;
 };
 
+enum class SaveKind : std::uint8_t { kCheckpoint, kPortion };
+
 // `runtime` may be null. It must outlive the save.
-std::shared_ptr<const SaveOutcome> start_save(const TierlineSaveRequest& request, Runtime* runtime);
+std::shared_ptr<SaveOutcome> start_save(const TierlineSaveRequest& request, Runtime* runtime,
+                                        SaveKind kind = SaveKind::kCheckpoint);
+// Of a portion, only these views are needed.
+void narrow_save(const SaveOutcome& save, std::span<const std::size_t> views);
 // Throws its failure.
 void await_save(const SaveOutcome& save);
 void acknowledge(const SaveOutcome& save);
+
+// As tierline_commit_portions.
+void commit_save(const TierlineSaveRequest& request);
 
 // For those that are under way now.
 void await_saves();

@@ -35,7 +35,8 @@ void visit_chunk(Snapshot& snapshot, const ShardEntry& entry, std::size_t chunk,
 
 }  // namespace
 
-ShardWriter::ShardWriter(Layout& layout, KnownShards& known) : layout_(layout), known_(known) {}
+ShardWriter::ShardWriter(Layout& layout, KnownShards& known)
+    : layout_(layout), known_(known), needed_(layout.shards.size(), true) {}
 
 Snapshot::Hurry ShardWriter::hurry_for(std::size_t shard) {
   return [this, shard](std::int64_t chunk) {
@@ -61,6 +62,15 @@ void ShardWriter::take_turn() {
   changed_.notify_all();
 }
 
+void ShardWriter::keep_only(std::vector<bool> shards) {
+  const std::scoped_lock lock(mutex_);
+  needed_ = std::move(shards);
+  for (std::size_t at = 0; at < needed_.size(); ++at) {
+    if (!needed_[at]) hurried_.emplace_back(at, 0);
+  }
+  changed_.notify_all();
+}
+
 std::vector<KnownShard> ShardWriter::write(const std::filesystem::path& folder, Host* host) {
   folder_ = folder;
   std::vector<Duration> due;
@@ -81,7 +91,9 @@ std::vector<KnownShard> ShardWriter::write(const std::filesystem::path& folder, 
       });
   // At the end, where one commit of the file system's journal serves them all. A linked shard may
   // be one that was copied there just before it was loaded.
-  for (std::size_t at = 0; at < shards_.size(); ++at) os::sync(path(at));
+  for (std::size_t at = 0; at < shards_.size(); ++at) {
+    if (!shards_[at].result.sums.empty()) os::sync(path(at));
+  }
   std::vector<KnownShard> written;
   written.reserve(shards_.size());
   for (Shard& shard : shards_) written.push_back(std::move(shard.result));
@@ -148,6 +160,10 @@ bool ShardWriter::serve_in_order(Lock& lock, Range scratch) {
 
 void ShardWriter::open(Lock& lock, std::size_t at, Range scratch) {
   Shard& shard = shards_[at];
+  if (!needed_[at]) {
+    shard.result.sums.clear();
+    return finish(lock, at);
+  }
   shard.stage = Stage::kOpening;
   lock.unlock();
   const bool linked = link(at, scratch);
@@ -226,9 +242,11 @@ void ShardWriter::finish(Lock& lock, std::size_t at) {
     if (size % kPage != Bytes()) shard.file->resize(size);
     shard.file.reset();
   }
-  shard.result.stamp = os::stamp(path(at));
-  for (std::size_t buffer = 0; buffer < entry(at).buffers.size(); ++buffer) {
-    entry(at).buffers[buffer].checksum = buffer_checksum(shard.result.sums, buffer);
+  if (!shard.result.sums.empty()) {
+    shard.result.stamp = os::stamp(path(at));
+    for (std::size_t buffer = 0; buffer < entry(at).buffers.size(); ++buffer) {
+      entry(at).buffers[buffer].checksum = buffer_checksum(shard.result.sums, buffer);
+    }
   }
   lock.lock();
   may_prepare_ = true;

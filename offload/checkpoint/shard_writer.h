@@ -37,6 +37,10 @@ class ShardWriter {
   // has the disk, and its shards may yet serve this one.
   void take_turn();
 
+  // Any thread may say that only these shards are needed. The others are not written, unless that
+  // has begun, and their snapshots go first.
+  void keep_only(std::vector<bool> shards);
+
   // Returns once every shard is durable in `folder`. Throws Error or std::system_error.
   std::vector<KnownShard> write(const std::filesystem::path& folder, Host* host);
   // After a failure, lets the job go on.
@@ -78,6 +82,7 @@ class ShardWriter {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::pair<std::size_t, std::size_t>> hurried_;
+  std::vector<bool> needed_;
   std::vector<std::size_t> order_;
   std::size_t next_opened_ = 0;  // Places in the order.
   std::size_t next_prepared_ = 0;

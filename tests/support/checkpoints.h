@@ -30,21 +30,65 @@ inline void throw_if(const char* message) {
   if (message != nullptr) throw Error(message);
 }
 
+inline std::string contents_of(const Tensors& tensors, std::int64_t step) {
+  namespace json = boost::json;
+  json::array views;
+  for (const auto& [name, bytes, device] : tensors) {
+    views.push_back(json::array{name, device == "cpu" ? 0 : 1,
+                                reinterpret_cast<std::uintptr_t>(bytes.data()), "uint8", 1,
+                                json::array(1, bytes.size()), json::array(1, 1), device});
+  }
+  return json::serialize(json::object{{"state", {{"step", step}}}, {"views", views}});
+}
+
+inline bool read_spans(void* /*context*/, const TierlineSpan* spans, std::size_t count, void* to) {
+  for (const TierlineSpan& span : std::span(spans, count)) {
+    std::memcpy(to, reinterpret_cast<const void*>(span.offset), span.size);
+    to = static_cast<char*>(to) + span.size;
+  }
+  return true;
+}
+
+// One rank's portion, which is under way from its construction. Failures throw Error.
+class RankSaving {
+ public:
+  RankSaving(const std::filesystem::path& path, const Tensors& tensors) {
+    const std::string contents = contents_of(tensors, -1);
+    const TierlineSaveRequest request{path.c_str(), -1, 0, contents.c_str(), {.read = read_spans}};
+    throw_if(tierline_save_portion(&request, &portion_));
+  }
+  RankSaving(const RankSaving&) = delete;
+  RankSaving& operator=(const RankSaving&) = delete;
+  ~RankSaving() { tierline_portion_release(portion_); }
+
+  // Waits for these views, and returns their entry for `commit_ranks`.
+  boost::json::value deliver(const std::vector<std::size_t>& views) {
+    const char* receipt = nullptr;
+    throw_if(tierline_portion_wait(portion_, views.data(), views.size(), &receipt));
+    return boost::json::object{
+        {"rank", 0}, {"receipt", receipt}, {"views", boost::json::value_from(views)}};
+  }
+
+ private:
+  TierlinePortion* portion_ = nullptr;
+};
+
+inline void commit_ranks(const std::filesystem::path& path,
+                         const std::vector<boost::json::value>& portions) {
+  const std::string contents = boost::json::serialize(boost::json::object{
+      {"version", 1}, {"state", nullptr}, {"portions", boost::json::value_from(portions)}});
+  const TierlineSaveRequest request{path.c_str(), -1, 0, contents.c_str(), {}};
+  throw_if(tierline_commit_portions(&request));
+}
+
 // A save that is under way from its construction. Failures throw Error.
 class Saving {
  public:
   Saving(const std::filesystem::path& path, const Tensors& tensors, std::int64_t step = -1,
          std::int64_t keep = 0) {
-    namespace json = boost::json;
-    json::array views;
-    for (const auto& [name, bytes, device] : tensors) {
-      views.push_back(json::array{name, device == "cpu" ? 0 : 1,
-                                  reinterpret_cast<std::uintptr_t>(bytes.data()), "uint8", 1,
-                                  json::array(1, bytes.size()), json::array(1, 1), device});
-    }
-    const std::string contents =
-        json::serialize(json::object{{"state", {{"step", step}}}, {"views", views}});
-    const TierlineSaveRequest request{path.c_str(), step, keep, contents.c_str(), {.read = read}};
+    const std::string contents = contents_of(tensors, step);
+    const TierlineSaveRequest request{
+        path.c_str(), step, keep, contents.c_str(), {.read = read_spans}};
     throw_if(tierline_save(&request, &save_));
   }
   Saving(const Saving&) = delete;
@@ -66,14 +110,6 @@ class Saving {
   }
 
  private:
-  static bool read(void* /*context*/, const TierlineSpan* spans, std::size_t count, void* to) {
-    for (const TierlineSpan& span : std::span(spans, count)) {
-      std::memcpy(to, reinterpret_cast<const void*>(span.offset), span.size);
-      to = static_cast<char*>(to) + span.size;
-    }
-    return true;
-  }
-
   TierlineSave* save_ = nullptr;
 };
 

@@ -109,6 +109,7 @@ class Decoder {
 
     const std::string& type = node["type"].text();
     if (type == "tensor") return tensor(node);
+    if (type == "sharded") return joined(node);
     if (type == "float") return parse_float(node["value"]);
     if (type == "complex") {
       return c10::complex<double>(parse_float(node["real"]), parse_float(node["imag"]));
@@ -171,6 +172,27 @@ class Decoder {
     const Json* requires_grad = node.find("requires_grad");
     if (requires_grad != nullptr && requires_grad->truth()) made.set_requires_grad(true);
     return made;
+  }
+
+  // Zeros, so that pieces that leave a gap cannot show other memory.
+  at::Tensor joined(const Json& node) {
+    at::Tensor whole;
+    std::int64_t filled = 0;
+    for (const Json& each : node["pieces"].items()) {
+      const at::Tensor piece = view(each, device_);
+      if (!whole.defined()) whole = piece.new_zeros(parse_numbers(node["shape"]));
+      const std::vector<std::int64_t> offsets = parse_numbers(each["offsets"]);
+      if (piece.dim() != whole.dim() || std::ssize(offsets) != whole.dim() ||
+          piece.dtype() != whole.dtype()) {
+        throw Malformed("a piece does not fit it");
+      }
+      at::Tensor place = whole;
+      for (std::int64_t at = 0; at < whole.dim(); ++at)
+        place = place.narrow(at, offsets[at], piece.size(at));
+      filled += place.copy_(piece).numel();
+    }
+    if (!whole.defined() || filled != whole.numel()) throw Malformed("its pieces do not fill it");
+    return whole;
   }
 
   at::Tensor view(const Json& node, std::optional<c10::Device> device) {

@@ -123,9 +123,21 @@ def save_tree(path, tree, device="cpu"):
     core.library().tierline_save_release(save)
 
 
+def sharded(*offsets):
+    pieces = [{"view": 0, "offsets": [offset]} for offset in offsets]
+    return {"type": "sharded", "shape": [4], "pieces": pieces}
+
+
+def test_cpp_joins_the_pieces_of_a_sharded_tensor(train, tmp_path):
+    save_tree(tmp_path / "given", sharded(0, 2))
+    output(train, "--copy", tmp_path / "given", tmp_path / "cpp")
+    assert tierline.load(tmp_path / "cpp").tolist() == [1] * 4
+
+
 @pytest.mark.parametrize(
     "node",
     [
+        sharded(0),
         {"type": "pickle"},
         {"type": "tensor"},
         {"type": "tensor", "view": -1},

@@ -14,10 +14,10 @@
 
 namespace tierline {
 
-enum class Scenario : std::uint8_t { kFirstSave, kOverwrite, kRotation };
+enum class Scenario : std::uint8_t { kFirstSave, kOverwrite, kRotation, kTwoRanks };
 
 inline void PrintTo(Scenario scenario, std::ostream* out) {
-  *out << std::array{"FirstSave", "Overwrite", "Rotation"}[index(scenario)];
+  *out << std::array{"FirstSave", "Overwrite", "Rotation", "TwoRanks"}[index(scenario)];
 }
 
 // The state is a function of a number, which in a series is the step. It takes three shards, of
@@ -45,15 +45,25 @@ class CrashSite {
     if (old() != kNone) Loaded().from(copy_of_old());
   }
 
-  // Returns how much was linked.
-  Bytes save(std::int64_t number) const {  // NOLINT(modernize-use-nodiscard)
+  // Returns whether anything was linked.
+  bool save(std::int64_t number) const {  // NOLINT(modernize-use-nodiscard)
     Values state = values(number);
     const Tensors tensors{{"weight", bytes_of(state[0])},
                           {"bias", bytes_of(state[1])},
                           {"moment", bytes_of(state[2]), "cuda:0"},
                           {"frozen", bytes_of(state[3]), "cuda:1"}};
-    return Saving(path_, tensors, scenario_ == Scenario::kRotation ? number : -1, kKept)
-        .figure("linked_bytes");
+    if (scenario_ != Scenario::kTwoRanks) {
+      return Saving(path_, tensors, scenario_ == Scenario::kRotation ? number : -1, kKept)
+                 .figure("linked_bytes") > Bytes();
+    }
+    // One after the other, since a failure that is injected has to find its place in one order.
+    RankSaving first(path_, {tensors[0], tensors[1]});
+    const boost::json::value delivered = first.deliver({0, 1});
+    RankSaving second(path_, {tensors[2], tensors[3]});
+    commit_ranks(path_, {delivered, second.deliver({0, 1})});
+    return std::ranges::any_of(std::filesystem::directory_iterator(path_), [](const auto& entry) {
+      return entry.is_regular_file() && entry.hard_link_count() > 1;
+    });
   }
 
   // The number of the state that a job would resume from. Throws if that is not whole, or any other

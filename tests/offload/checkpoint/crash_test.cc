@@ -18,7 +18,7 @@ using os::Call;
 
 constexpr std::int64_t kNew = CrashSite::kNew;
 
-// Each test asserts its share, in each of the three scenarios.
+// Each test asserts its share, in each scenario.
 constexpr int kLeastCalls = 30;
 constexpr int kLeastTears = 8;
 constexpr int kLossesPerCall = 10;
@@ -51,7 +51,7 @@ class PowerLosses final : public os::Saboteur {
 
   std::vector<Loss> losses;
   int syncs = 0;
-  Bytes linked;
+  bool linked = false;
 
  private:
   int before(Call call, std::size_t& /*size*/) override {
@@ -176,7 +176,7 @@ class Crash : public testing::TestWithParam<Scenario> {
 
 INSTANTIATE_TEST_SUITE_P(In, Crash,
                          testing::Values(Scenario::kFirstSave, Scenario::kOverwrite,
-                                         Scenario::kRotation));
+                                         Scenario::kRotation, Scenario::kTwoRanks));
 
 TEST_P(Crash, AKillAtAnyCallLeavesAWholeCheckpointAndTheNextSaveClearsUp) {
   std::atomic<int> calls = 0;
@@ -207,7 +207,7 @@ TEST_P(Crash, SoDoesADiskThatIsFullFromAnyCallOn) {
 
 TEST_P(Crash, ALossOfPowerAtAnyCallLeavesAWholeCheckpoint) {
   const PowerLosses record(site, kLossesPerCall);
-  EXPECT_EQ(record.linked > Bytes(), GetParam() != Scenario::kFirstSave);
+  EXPECT_EQ(record.linked, GetParam() != Scenario::kFirstSave);
   EXPECT_TRUE(survives(record));
   expect_points(record.losses.size(), std::size_t{kLeastCalls} * kLossesPerCall);
   for (std::size_t at = 0; at < record.losses.size(); at += std::size_t{kLossesPerCall} * 2) {

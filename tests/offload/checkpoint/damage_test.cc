@@ -165,8 +165,8 @@ TEST_F(Damage, TheLatestOfASeriesIsTheLastWholeOneAndTheUserIsTold) {
 
 TEST_F(Damage, ANewerVersionIsRefusedByNameAndNotPassedOver) {
   save(1);
-  write_file(manifest_path, R"({"format": "tierline-checkpoint", "version": 2})");
-  EXPECT_TRUE(mentions(refusal(), "format version 2"));
+  write_file(manifest_path, R"({"format": "tierline-checkpoint", "version": 3})");
+  EXPECT_TRUE(mentions(refusal(), "format version 3"));
   EXPECT_TRUE(mentions(message_of([&] { Loaded().latest(tree.root()); }), "Upgrade Tierline"));
 }
 
