@@ -114,10 +114,10 @@ def load(path: AnyPath, map_location: str | torch.device | None = None) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    """`tierline.optim` imports torch, and so waits until it is used."""
-    if name != "optim":
+    """These modules import torch, and so wait until they are used."""
+    if name not in ("distributed", "optim"):
         raise AttributeError(f"module 'tierline' has no attribute {name!r}")
-    return importlib.import_module("tierline.optim")
+    return importlib.import_module(f"tierline.{name}")
 
 
 def _texts(value: object) -> Iterator[bytes]:

@@ -39,6 +39,13 @@ def absolute_path(path: object, usage: str) -> bytes:
         ) from None
 
 
+def is_path(path: object) -> bool:
+    try:
+        return bool(absolute_path(path, ""))
+    except TierlineError:
+        return False
+
+
 def integer(value: Any, least: int, rule: str) -> int:
     """`value` as an int64 of at least `least`. `rule` says so in the caller's words."""
     try:

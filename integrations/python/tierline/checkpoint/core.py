@@ -42,7 +42,19 @@ _SIGNATURES = {
     "tierline_save_release": (None, (c_void_p,)),
     "tierline_load": (c_char_p, (c_char_p, POINTER(Loader))),
     "tierline_load_latest": (c_char_p, (c_char_p, POINTER(Loader), POINTER(c_int64))),
+    "tierline_save_portion": (c_char_p, (POINTER(SaveRequest), POINTER(c_void_p))),
+    "tierline_portion_wait": (c_char_p, (c_void_p, POINTER(c_size_t), c_size_t, POINTER(c_char_p))),
+    "tierline_portion_release": (None, (c_void_p,)),
+    "tierline_commit_portions": (c_char_p, (POINTER(SaveRequest),)),
+    "tierline_open": (c_char_p, (c_char_p, POINTER(c_void_p), POINTER(c_char_p))),
+    "tierline_load_views": (c_char_p, (c_void_p, POINTER(c_size_t), c_size_t, POINTER(Loader))),
+    "tierline_close": (None, (c_void_p,)),
+    "tierline_last_step": (c_char_p, (c_char_p, POINTER(c_int64))),
 }
+
+
+def sizes(numbers: list[int]) -> ctypes.Array[c_size_t]:
+    return (c_size_t * len(numbers))(*numbers)
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from tierline.checkpoint import tree
+from tierline.checkpoint import pieces, tree
 from tierline.checkpoint.storages import as_bytes
 
 _Kind = TypeVar("_Kind")
@@ -32,14 +32,14 @@ class Decoder:
     def __init__(
         self,
         views: list[Node],
-        buffers: list[torch.UntypedStorage],
+        buffers: list[torch.UntypedStorage] | dict[int, torch.UntypedStorage],
         devices: dict[str, torch.device],
     ) -> None:
         self._views = views
         self._buffers = buffers
         self._devices = devices
         self._moved: dict[tuple[int, torch.device], torch.UntypedStorage] = {}
-        self._made: dict[tuple[str, int], object] = {}
+        self._made: dict[tuple[str, object], object] = {}
 
     def value(self, node: Any, depth: int = 0) -> Any:
         if node is None or type(node) in (bool, int, str):
@@ -54,6 +54,8 @@ class Decoder:
         if kind in tree.COLLECTIONS:
             items = self._items(_member(node, "items", list), depth)
             return tree.COLLECTIONS[kind](_integers(items) if kind == "size" else items)
+        if kind == "sharded":
+            return self._joined(node)
         if kind not in _VIEWED:
             return _look_up(_SCALARS, kind, "type")(node)
         number = _member(node, "view", int)
@@ -79,14 +81,27 @@ class Decoder:
             mapping._metadata = self.value(node["metadata"], depth + 1)
         return mapping
 
-    def _tensor(self, node: Node, view: Node) -> torch.Tensor:
-        dtype, device = _dtype_of(view), self._devices[view["device"]]
+    def _tensor(self, node: Node, view: Node, device: torch.device | None = None) -> torch.Tensor:
+        dtype, device = dtype_of(view), device or self._devices[view["device"]]
         tensor = torch.empty(0, dtype=dtype, device=device)
         if _flag(node, "parameter"):
             tensor = torch.nn.Parameter(tensor, requires_grad=False)
         storage = self._storage(view["buffer"], device)
         tensor.set_(storage, view["offset"] // dtype.itemsize, view["shape"], view["strides"])
         return tensor.requires_grad_() if _flag(node, "requires_grad") else tensor
+
+    def _joined(self, node: Node) -> object:
+        """Zeros, so that pieces that leave a gap cannot show other memory."""
+        shape, found = pieces.of(node, self._views)
+        views = [(offsets, self._views[number]) for offsets, number in found]
+        key = "sharded", repr([each for each in views if 0 not in each[1]["shape"]])  # Ties stay.
+        if key not in self._made:
+            first, host = views[0][1], torch.device("cpu")
+            whole = torch.zeros(shape, dtype=dtype_of(first), device=self._devices[first["device"]])
+            for offsets, view in views:
+                pieces.box(whole, offsets, view["shape"]).copy_(self._tensor({}, view, host))
+            self._made[key] = whole
+        return self._made[key]
 
     def _storage(self, buffer: int, device: torch.device) -> torch.UntypedStorage:
         if device.type == "cpu":
@@ -115,7 +130,7 @@ class Decoder:
         raise ValueError("bytes have a view that is not one run of uint8")
 
     def _host_array(self, view: Node, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-        item_size = _dtype_of(view).itemsize
+        item_size = dtype_of(view).itemsize
         if 0 in view["shape"]:
             return np.empty(view["shape"], dtype)
         memory = as_bytes(self._buffers[view["buffer"]]).numpy()
@@ -146,7 +161,7 @@ def _look_up(table: dict[str, _Kind], name: str, what: str) -> _Kind:
     return table[name]
 
 
-def _dtype_of(view: Node) -> torch.dtype:
+def dtype_of(view: Node) -> torch.dtype:
     dtype = _look_up(tree.DENSE_DTYPES, view["dtype"], "dtype")
     if dtype.itemsize != view["item_size"]:
         raise ValueError(f"a view of {view['dtype']} has an item size of {view['item_size']}")

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import json
 import os
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -31,7 +35,60 @@ def load_latest(series: bytes, map_location: object) -> Any:
         loader = core.Loader(None, core.Allocate(allocate))
         message = core.library().tierline_load_latest(series, loader, ctypes.byref(step))
     _runtime.check(message)
-    return None if step.value < 0 else arrival.state(os.path.join(series, b"step-%d" % step.value))
+    return None if step.value < 0 else arrival.state(_step_folder(series, step.value))
+
+
+def last_of(series: bytes) -> bytes | None:
+    step = ctypes.c_int64()
+    _runtime.check(core.library().tierline_last_step(series, ctypes.byref(step)))
+    return None if step.value < 0 else _step_folder(series, step.value)
+
+
+def _step_folder(series: bytes, step: int) -> bytes:
+    return os.path.join(series, b"step-%d" % step)
+
+
+class OpenCheckpoint:
+    """Loads a few values at a time, into host memory. No save removes its files until `close`."""
+
+    def __init__(self, path: bytes) -> None:
+        self.name = os.fsdecode(path)
+        library, text = core.library(), ctypes.c_char_p()
+        self._handle = ctypes.c_void_p()
+        _runtime.check(library.tierline_open(path, ctypes.byref(self._handle), ctypes.byref(text)))
+        self.close = weakref.finalize(self, library.tierline_close, self._handle)
+        with self.decoding():
+            contents = json.loads(text.value or b"")
+        self.state: Any = contents["state"]
+        self.views: list[dict[str, Any]] = contents["views"]
+        self.sizes: list[int] = contents["buffers"]
+        self.checksum: str = contents["checksum"]
+
+    def decoding(self) -> contextlib.AbstractContextManager[None]:
+        return _decoding(self.name)
+
+    def load(self, nodes: list[Any], views: list[int]) -> list[Any]:
+        """The values of `nodes`, which have these views."""
+        if not self.close.alive:
+            raise TierlineError(f"{self.name} has been closed")
+        buffers: dict[int, torch.UntypedStorage] = {}
+
+        def make(_: object, numbers: bytes, addresses: Any, count: int) -> None:
+            for at, number in enumerate(json.loads(numbers)):
+                buffers[number] = untouched(self.sizes[number])
+                addresses[at] = buffers[number].data_ptr()
+
+        with self.decoding():
+            if not all(0 <= view < len(self.views) for view in views):
+                raise ValueError("a value has no view")
+        with guarded(make) as allocate:
+            loader = core.Loader(None, core.Allocate(allocate))
+            read = core.library().tierline_load_views
+            message = read(self._handle, core.sizes(views), len(views), loader)
+        _runtime.check(message)
+        decoder = Decoder(self.views, buffers, defaultdict(lambda: torch.device("cpu")))
+        with self.decoding():
+            return [decoder.value(node) for node in nodes]
 
 
 class _Arrival:
@@ -59,12 +116,8 @@ class _Arrival:
 
     def state(self, path: bytes) -> Any:
         decoder = Decoder(self._contents["views"], self._buffers, self._devices)
-        try:
+        with _decoding(os.fsdecode(path)):
             return decoder.value(self._contents["state"])
-        except torch.OutOfMemoryError:
-            raise
-        except MALFORMED as error:
-            raise _malformed(os.fsdecode(path), error) from None
 
     def _saved_device(self, name: str) -> torch.device:
         problem = f"{self._name} has tensors from the device {name!r}, which is not available"
@@ -79,6 +132,16 @@ def _target_device(map_location: object) -> torch.device:
     if not isinstance(map_location, str | torch.device):
         raise TierlineError(f"map_location cannot be of type {type(map_location).__name__}; {fix}")
     return present_device(map_location, f"map_location {str(map_location)!r} is not available", fix)
+
+
+@contextlib.contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except MALFORMED as error:
+        raise _malformed(name, error) from None
 
 
 def _malformed(name: str, error: Exception) -> TierlineError:

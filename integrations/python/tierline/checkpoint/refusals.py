@@ -49,6 +49,11 @@ def of_type(value: object) -> Refusal:
 
 
 def _fix_for(value: object) -> str:
+    if hasattr(type(value), "__create_write_items__") or hasattr(type(value), "local_shards"):
+        return (
+            "for sharded tensors, call torch.distributed.checkpoint.save(state, "
+            "storage_writer=tierline.distributed.Writer(path)) on every rank"
+        )
     if hasattr(type(value), "state_dict"):
         return "save its .state_dict()"
     if dataclasses.is_dataclass(type(value)):
@@ -58,7 +63,7 @@ def _fix_for(value: object) -> str:
     # Not at import, since the first mention of numpy.random would hold up the first save.
     fixes: tuple[tuple[Any, str], ...] = (
         (enum.Enum, "save its .value"),
-        (torch.Tensor, "save a plain tensor, such as its .to_local() or .dequantize()"),
+        (torch.Tensor, "save a plain tensor, such as its .dequantize()"),
         (np.ndarray, "save numpy.asarray() of it"),
         (torch.Generator, "save its .get_state()"),
         (np.random.RandomState, "save its .get_state()"),

@@ -18,18 +18,26 @@ from tierline.checkpoint.storages import as_bytes
 
 def save(state: object, path: bytes, step: int = -1, keep: int = 0) -> SaveFuture:
     """The arguments after `state` are those of TierlineSaveRequest."""
+    described = describe(state, path, step, keep)
+    return SaveFuture(partial(begin, core.library().tierline_save, *described))
+
+
+def describe(state: object, path: bytes, step: int, keep: int) -> tuple[core.SaveRequest, Encoder]:
     encoder = Encoder()
     request = core.SaveRequest(path, step, keep, encoder.contents(state))
     plugin = _runtime.attached_plugin
     if encoder.device_storages and plugin is not None and plugin.tierline_torch_has_device():
         request.source.freeze = ctypes.cast(plugin.tierline_torch_freeze, ctypes.c_void_p)
-    return SaveFuture(partial(_begin, request, encoder))
+    return request, encoder
 
 
-def _begin(request: core.SaveRequest, encoder: Encoder, handle: ctypes.c_void_p) -> None:
+def begin(
+    function: Any, request: core.SaveRequest, encoder: Encoder, handle: ctypes.c_void_p
+) -> None:
+    """`function` is tierline_save or tierline_save_portion."""
     with guarded(partial(_read, encoder.device_storages)) as read:
         request.source.read = core.Read(read)
-        message = core.library().tierline_save(request, ctypes.byref(handle))
+        message = function(request, ctypes.byref(handle))
     _runtime.check(message)
 
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
     import torch
 
+    from tierline.distributed import Reader, Writer
+
 
 class Checkpoints:
     """Saves to `folder`/step-N, and keeps the last `keep` checkpoints, or all if that is None.
@@ -47,3 +49,18 @@ class Checkpoints:
         from tierline.checkpoint import loading
 
         return loading.load_latest(self._folder, map_location)
+
+    def writer(self, step: SupportsIndex) -> Writer:
+        """The `storage_writer` with which torch.distributed.checkpoint saves this step."""
+        from tierline.distributed import Writer
+
+        number = integer(step, 0, "in writer(step), step must be an integer of 0 or more")
+        return Writer._in_series(self._folder, number, self._keep or 0)
+
+    def reader(self) -> Reader | None:
+        """The `storage_reader` for the highest step, or None if there is none."""
+        from tierline.checkpoint import loading
+        from tierline.distributed import Reader
+
+        path = loading.last_of(self._folder)
+        return None if path is None else Reader(path)
