@@ -1,0 +1,1 @@
+"""Tierline's checkpoints for training frameworks. Each module imports its own framework."""
