@@ -1,8 +1,9 @@
 // A checkpoint that is not as it was written is refused, in words that say where the fault is.
 #include <gtest/gtest.h>
 
+#include <sys/stat.h>
 #include <format>
-#include <ranges>#include <sys/stat.h>
+#include <ranges>
 
 #include <algorithm>
 #include <atomic>
