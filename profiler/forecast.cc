@@ -1,6 +1,7 @@
 #include "tierline/profiler/forecast.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace tierline {
 namespace {
@@ -13,6 +14,8 @@ constexpr int kCandidatesPerOperand = 8;
 // Calls that the job may leave out, or add, without the cursor losing its place.
 constexpr Position kMostSkipped = 4;
 constexpr std::int64_t kMostMisses = 32;
+// How many calls count as nearby, and as the latest.
+constexpr Position kNear = 24;
 
 }  // namespace
 
@@ -121,12 +124,7 @@ void Forecast::follow_call(const Event& event) {
   const bool same = same_operator(expected);
   const bool exact = same && same_operands(event, expected);
   Match match{.call = same ? expected : kNowhere, .length = run_};
-  if (!exact) {
-    const Match found = search(event);
-    // Going round one short stretch many times, as through layers, proves no more than once.
-    const std::int64_t proven = std::min({run_, now() - expected, kLongestLeadUp});
-    if (found.call != kNowhere && (!same || found.length >= proven)) match = found;
-  }
+  if (!exact) match = reconsider(event, match);
   for (Position skip = 1; match.call == kNowhere && call_ != kNowhere && skip <= kMostSkipped;
        ++skip) {
     if (same_operator(expected + skip)) match = {.call = expected + skip, .length = 0};
@@ -147,6 +145,41 @@ void Forecast::follow_call(const Event& event) {
                     });
   if (!exact) exact_run_ = 0;
   if (exact || same_operands(event, call_)) count_repeat();
+}
+
+// For a call that is not quite the expected one. `match` is that one, if its operator is the same.
+Forecast::Match Forecast::reconsider(const Event& event, Match match) const {
+  const Match found = search(event);
+  if (call_ == kNowhere) return found;
+  const Position expected = call_ + 1;
+  const Position view = now() - expected;
+  const Position near = view > kNear * 2 ? search_near(event, expected) : kNowhere;
+  if (near != kNowhere && near != expected) match = {.call = near, .length = 0};
+  if (found.call == kNowhere) return match;
+
+  // Halved, because steps may differ in length.
+  const Position least_view = longest_gap() / 2;
+  const bool sees_step = view >= least_view;
+  if (sees_step != (now() - found.call >= least_view)) return sees_step ? match : found;
+  if (match.call == kNowhere) return found;
+  // Going round one short stretch many times, as through layers, proves no more than once.
+  return found.length >= std::min({run_, view, kLongestLeadUp}) ? found : match;
+}
+
+// The most calls that have lain between two uses of a part, among the latest uses.
+Position Forecast::longest_gap() const {
+  const Ring<History::Entry>& entries = history_.entries();
+  Position longest = 0;
+  for (Position at = entries.end() - 1; entries.holds(at) && entries[at].call > now() - kNear;
+       --at) {
+    const Position before = history_.before(at);
+    if (before == kNowhere || entries[at].kind != History::Kind::kUse ||
+        entries[before].kind != History::Kind::kUse) {
+      continue;
+    }
+    longest = std::max(longest, entries[at].call - entries[before].call);
+  }
+  return longest;
 }
 
 void Forecast::count_repeat() {
@@ -198,28 +231,70 @@ bool Forecast::same_operands(const Event& event, Position call) const {
   return same;
 }
 
-Forecast::Match Forecast::search(const Event& event) const {
+// Neighbours in a mapped file share a part, so only all of its parts identify an operand.
+bool Forecast::same_parts(Position use, Position other) const {
   const Ring<History::Entry>& entries = history_.entries();
-  Match best;
+  const auto ended = [&](Position at) { return !entries.holds(at) || entries[at].starts_group; };
+  if (entries[other].kind != History::Kind::kUse || !entries[other].starts_group) return false;
+  while (entries[use++].birth == entries[other++].birth) {
+    if (ended(use) || ended(other)) return ended(use) && ended(other);
+  }
+  return false;
+}
+
+template <typename Visit>
+void Forecast::for_operands(const Event& event, Visit visit) const {
+  const Ring<History::Entry>& entries = history_.entries();
   int operands = 0;
   for (Position use = entries.end() - static_cast<Position>(event.items.size());
        use < entries.end() && operands < kOperandsSearched; ++use) {
     if (!entries.holds(use) || !entries[use].starts_group) continue;
     ++operands;
+    visit(use);
+  }
+}
+
+// The operand that is used least says most about the place.
+Position Forecast::search_near(const Event& event, Position expected) const {
+  const Ring<History::Entry>& entries = history_.entries();
+  Position best = kNowhere;
+  int fewest = kUsesSearched;
+  for_operands(event, [&](Position use) {
+    Position nearest = kNowhere;
+    int uses = 0;
+    for (Position at = history_.before(use);
+         at != kNowhere && uses < fewest && entries[at].call >= expected - kNear;
+         at = history_.before(at), ++uses) {
+      const Position call = entries[at].call;
+      const Position reach = nearest == kNowhere ? kNear + 1 : std::abs(nearest - expected);
+      if (std::abs(call - expected) < reach && same_operator(call) && same_parts(use, at)) {
+        nearest = call;
+      }
+    }
+    if (nearest == kNowhere || uses == fewest) return;
+    best = nearest;
+    fewest = uses;
+  });
+  return best;
+}
+
+Forecast::Match Forecast::search(const Event& event) const {
+  const Ring<History::Entry>& entries = history_.entries();
+  Match best;
+  for_operands(event, [&](Position use) {
     int candidates = 0;
     Position at = history_.before(use);
     for (int n = 0; at != kNowhere && n < kUsesSearched && candidates < kCandidatesPerOperand;
          at = history_.before(at), ++n) {
       const History::Entry& entry = entries[at];
-      if (entry.kind != History::Kind::kUse || entry.group != entries[use].group ||
-          !same_operator(entry.call)) {
-        continue;
-      }
+      if (entry.kind != History::Kind::kUse || !same_operator(entry.call)) continue;
+      // An operand changes its number when one before it becomes too small to be seen.
+      if (entry.group != entries[use].group && !same_parts(use, at)) continue;
       ++candidates;
       const std::int64_t length = common_lead_up(entry.call);
       if (length > best.length) best = {.call = entry.call, .length = length};
     }
-  }
+  });
   return best;
 }
 

@@ -7,6 +7,10 @@
 // When the job departs from the past, the cursor looks for a new place among the earlier calls
 // of the same operator on the same long-lived parts, and takes the one whose lead-up matches
 // longest. That tells a step from a layer, and finds the training step again after evaluation.
+//
+// A step may also gain or lose calls, as when a key-value cache grows large enough to be seen. So
+// the cursor first looks nearby for a call on the very same operand. And a place that is too recent
+// to show when the latest operands were used before, a layer ago say, loses to one that is not.
 #pragma once
 
 #include <cstdint>
@@ -39,6 +43,9 @@ class Forecast {
   // How long from now until the schemas say that it is written.
   [[nodiscard]] std::optional<Duration> until_write(PartId part) const;
 
+  // Whether it has not changed since the cursor's time, like frozen weights.
+  [[nodiscard]] bool is_constant(PartId part) const { return history_.changed(part) <= cursor_; }
+
   // The class of the twin of a part that has just been allocated.
   [[nodiscard]] Lifetime expected_lifetime(PartId part) const;
 
@@ -62,6 +69,13 @@ class Forecast {
   [[nodiscard]] bool same_operator(Position call) const;
   [[nodiscard]] bool plays_role(PartId part, Position entry) const;
   [[nodiscard]] bool same_operands(const Event& event, Position call) const;
+  [[nodiscard]] Match reconsider(const Event& event, Match match) const;
+  [[nodiscard]] Position longest_gap() const;
+  [[nodiscard]] bool same_parts(Position use, Position other) const;
+  // Calls visit(entry) with the first entry of each of the first few operands of this call.
+  template <typename Visit>
+  void for_operands(const Event& event, Visit visit) const;
+  [[nodiscard]] Position search_near(const Event& event, Position expected) const;
   [[nodiscard]] Match search(const Event& event) const;
   [[nodiscard]] std::int64_t common_lead_up(Position call) const;
   // Calls visit(item, entry) with the entry that corresponds to each item, among the entries of

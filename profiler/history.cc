@@ -31,6 +31,7 @@ void History::record(const Event& event) {
     entry.starts_group = previous == nullptr || previous->operand != item.operand;
     entry.written = item.written;
     part.latest = entries_.push(entry);
+    if (item.written || entry.kind == Kind::kAllocate) part.changed = at;
     previous = &item;
   }
 }

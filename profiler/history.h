@@ -52,6 +52,9 @@ class History {
   [[nodiscard]] Position birth(PartId part) const { return parts_[index(part)].birth; }
   [[nodiscard]] Position latest(PartId part) const { return parts_[index(part)].latest; }
 
+  // Its birth, or the last use that the schemas call a write.
+  [[nodiscard]] Position changed(PartId part) const { return parts_[index(part)].changed; }
+
   // The same part's neighbouring entries, or kNowhere.
   [[nodiscard]] Position before(Position at) const {
     const Position found = at - entries_[at].before;
@@ -66,6 +69,7 @@ class History {
     Bytes size;
     Position birth = kNowhere;
     Position latest = kNowhere;
+    Position changed = kNowhere;
   };
 
   Ring<Entry> entries_;
