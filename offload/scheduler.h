@@ -104,6 +104,7 @@ class Scheduler {
   void free(PartId id);
   void dispose(PartId id);
 
+  int read_depth();
   bool serve(std::deque<PartId>& queue, Reach reach, int most_reads);
   void bring(PartId id);
   void prefetch();
@@ -133,6 +134,7 @@ class Scheduler {
   std::deque<PartId> flushes_;
   int reads_ = 0;
   int writes_ = 0;
+  Bytes read_since_write_;
   int waiters_ = 0;
   Duration waiting_since_{};
   bool pressed_ = false;

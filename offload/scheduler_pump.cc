@@ -12,6 +12,9 @@ namespace {
 constexpr std::int64_t kAdvicePerCapacity = 16;
 // Reads for a waiting thread may go beyond the links' depth by this many.
 constexpr int kUrgentReads = 2;
+// Reads that have a link to themselves go this many times deeper. A mover that waits for a core
+// then leaves no gap, and an operator's own reads do not hold up those for the next.
+constexpr int kDepthOfReadsAlone = 3;
 
 }  // namespace
 
@@ -22,7 +25,7 @@ void Scheduler::pump() {
     advise();
   }
   do_flushes();
-  const int depth = mover_.depth();
+  const int depth = read_depth();
   const bool unblocked =
       make_room({}, {}, Reach::kAll) && serve(locked_, Reach::kAll, depth + kUrgentReads);
   if (draining_) return;
@@ -31,6 +34,12 @@ void Scheduler::pump() {
     prefetch();
   }
   write_ahead();
+}
+
+int Scheduler::read_depth() {
+  const int depth = mover_.depth();
+  const bool alone = !mover_.duplex() && read_since_write_ >= mover_.capacity();
+  return alone ? depth * kDepthOfReadsAlone : depth;
 }
 
 // True if nothing in the queue is left waiting for memory or for a link.
@@ -65,10 +74,11 @@ void Scheduler::bring(PartId id) {
   parts_.apply(id, Trigger::kStartRead);
   link_.started(mover_.now());
   ++reads_;
+  read_since_write_ += part.size;
 }
 
 void Scheduler::prefetch() {
-  if (advice_.fetches.empty() || reads_ >= mover_.depth()) return;
+  if (advice_.fetches.empty() || reads_ >= read_depth()) return;
   Bytes available = room();
   for (std::size_t at = 0; at < advice_.planned; ++at) {
     const PartId id = advice_.victims[at];
@@ -81,7 +91,7 @@ void Scheduler::prefetch() {
     const Part& part = parts_[fetch.part];
     if (part.state != PartState::kStored || part.touched > advised_.touches) continue;
     available -= part.size;
-    if (reads_ >= mover_.depth() || available < std::max(fetch.reserve - grown, Bytes())) return;
+    if (reads_ >= read_depth() || available < std::max(fetch.reserve - grown, Bytes())) return;
     reclaim(part.size, {}, Reach::kPlanned);
     if (room() < part.size) return;
     if (!find_place(part.size)) return;
@@ -216,6 +226,7 @@ void Scheduler::start_write(PartId id) {
   parts_.apply(id, Trigger::kStartWrite);
   link_.started(mover_.now());
   ++writes_;
+  read_since_write_ = {};
 }
 
 void Scheduler::evict(PartId id) {

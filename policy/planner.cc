@@ -9,7 +9,10 @@ namespace tierline {
 namespace {
 
 // A transfer is due when it would finish just in time at half the measured speed.
-constexpr double kSafety = 2.0;
+constexpr std::int64_t kSafety = 2;
+// Constant parts get that margin only up to this share of the capacity. They stream without end,
+// and each byte that comes early pushes out one that could have stayed for good.
+constexpr std::int64_t kCapacityPerLead = 16;
 
 // The memory that the job needs at a moment ahead, if nothing were evicted until then.
 struct Moment {
@@ -17,6 +20,7 @@ struct Moment {
   Bytes growth;     // The most by which live parts have grown so far.
   Bytes shortfall;  // What must have been evicted by then.
   Bytes reads;      // What must have been read by then.
+  Bytes streamed;   // Of that, constant parts. Each takes the place of one that needs no write.
   Bytes needed;     // Parts that exist now and are used by then.
 };
 
@@ -26,12 +30,22 @@ Duration link_time(Bytes bytes, const Situation& situation) {
   return std::chrono::duration_cast<Duration>(time * kSafety) + situation.latency;
 }
 
+Duration lead_time(const Moment& moment, const Situation& situation) {
+  const Bytes writes = std::max(moment.shortfall - moment.streamed, Bytes());
+  const Bytes bare = std::max(moment.streamed - (situation.capacity / kCapacityPerLead), Bytes());
+  return link_time(moment.reads + writes - (bare / kSafety), situation);
+}
+
 std::vector<Ranked> foresee(const Forecast& forecast, const Situation& situation, Duration start) {
   std::vector<Ranked> parts;
   parts.reserve(situation.parts.size());
   for (const PartView& part : situation.parts) {
     if (const auto use = forecast.next_use(part.id)) {
-      parts.push_back({&part, use->time - start, !use->is_free, use->is_write});
+      parts.push_back({.part = &part,
+                       .wait = use->time - start,
+                       .read = !use->is_free,
+                       .written = use->is_write,
+                       .constant = forecast.is_constant(part.id)});
     } else if (part.resident) {
       parts.push_back({.part = &part, .wait = part.idle});
     }
@@ -58,6 +72,7 @@ std::vector<Moment> project(const Ring<History::Entry>& entries, Position cursor
       // An absent part that is only freed gives back nothing, so it counts as arriving too.
       if (!part.resident) arrivals += part.size;
       if (part.stored && next->read) moment.reads += part.size;
+      if (part.stored && next->read && next->constant) moment.streamed += part.size;
       if (part.resident ? !part.fixed : next->read) moment.needed += part.size;
     }
     const Bytes growth = entries[at].live - entries[cursor].live;
@@ -71,9 +86,7 @@ std::vector<Moment> project(const Ring<History::Entry>& entries, Position cursor
 
 // Drops the moments after the last one for which transfers have to start now.
 void keep_due(std::vector<Moment>& moments, const Situation& situation) {
-  while (moments.size() > 1 &&
-         moments.back().wait >
-             link_time(moments.back().reads + moments.back().shortfall, situation)) {
+  while (moments.size() > 1 && moments.back().wait > lead_time(moments.back(), situation)) {
     moments.pop_back();
   }
 }

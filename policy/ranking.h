@@ -12,6 +12,7 @@ struct Ranked {
   Duration wait{};    // Until its next use.
   bool read = false;  // Its bytes will be needed then: that use is not a free.
   bool written = false;
+  bool constant = false;  // It has not changed for a whole step.
 };
 
 // Sorts `parts` by wait, soonest first, and fills in `victims` and `unused` of the advice. Returns

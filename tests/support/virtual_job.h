@@ -23,17 +23,18 @@ class VirtualJob final : public Mover {
   void play(Event event) {
     advance(now_ + event.time - played_);
     played_ = event.time;
+    const bool mapped = event.origin == Origin::kFile;
     std::vector<Item> items(event.items.begin(), event.items.end());
     for (Item& item : items) {
       if (event.kind == Event::Kind::kAllocate)
-        parts_[ids_[item.part] = pool_.take()] = {item.size};
+        parts_[ids_[item.part] = pool_.take()] = {.size = item.size, .copied = mapped};
       item.part = ids_.at(item.part);
     }
     event.items = items;
     event.time = scheduler_.job_time();
-    scheduler_.observe(event);
+    scheduler_.observe(event, mapped ? PartState::kStored : PartState::kEmpty);
     scheduler_.pump();
-    if (event.kind == Event::Kind::kFree) return;
+    if (event.kind == Event::Kind::kFree || mapped) return;
     for (const Item& item : items) access(item.part, item.written);
   }
 
