@@ -41,10 +41,17 @@ class HostScope {
   TierlineScope scope_{};
 };
 
+// A lookup of a few rows, as for one token, costs less in faults than the whole table in reads.
+bool looks_up_few_rows(c10::ArrayRef<c10::IValue> arguments) {
+  constexpr std::size_t kBytesPerFault = std::size_t{8} << 20;
+  const std::size_t faults = operand_of(arguments[0].toTensor()).size / kBytesPerFault;
+  return faults > 0 && std::cmp_less(arguments[1].toTensor().numel(), faults);
+}
+
 class Announcer final : public c10::OperatorKernel {
  public:
   Announcer(const c10::OperatorName& name, bool on_host)
-      : name_(c10::toString(name)), on_host_(on_host) {}
+      : name_(c10::toString(name)), on_host_(on_host), lookup_(name_ == "aten::embedding") {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
@@ -80,7 +87,8 @@ class Announcer final : public c10::OperatorKernel {
       if (operand.size > 0) operands.push_back(operand);
     };
     const std::vector<c10::Argument>& arguments = op.schema().arguments();
-    for (std::size_t at = 0; at < arguments.size(); ++at) {
+    const bool skip_table = lookup_ && looks_up_few_rows(torch::jit::last(stack, arguments.size()));
+    for (std::size_t at = skip_table ? 1 : 0; at < arguments.size(); ++at) {
       const c10::IValue& value = torch::jit::peek(stack, at, arguments.size());
       written = is_written(arguments[at]);
       add(value);
@@ -97,6 +105,7 @@ class Announcer final : public c10::OperatorKernel {
 
   std::string name_;
   bool on_host_;
+  bool lookup_;
   std::once_flag described_;
   std::uint32_t id_ = 0;
   bool splittable_ = false;
