@@ -1,0 +1,1 @@
+"""The benchmark of models that are larger than the budget: `python bench/large --help`."""
