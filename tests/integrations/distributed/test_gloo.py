@@ -17,6 +17,7 @@ SCENARIOS = [
     "data_parallel",
     "gradients_in_buckets",
     "fully_sharded",
+    "host_optimizer",
     "larger_than_the_budget",
     "unfinished",
 ]
@@ -77,6 +78,15 @@ def test_each_rank_gets_stocks_result_while_its_tensors_move(stock, tiered, scen
         assert "error" not in report, report["error"]
         assert report["result"] == stock.reports[rank][scenario]["result"]
         assert report["after"]["read_bytes"] > report["before"]["read_bytes"]
+
+
+def test_our_optimizer_clips_and_updates_shards_as_torch_does(tiered):
+    (norms, apart, _), (others, *_) = (each["host_optimizer"]["result"] for each in tiered.reports)
+    assert norms == others
+    for ours, torchs in norms:
+        assert 0.1 < ours == pytest.approx(torchs, rel=1e-4)
+    # Each step moves a weight by about 1e-3.
+    assert apart < 1e-6
 
 
 def test_one_budget_covers_torchrun_and_both_ranks(stock, tiered, budget):

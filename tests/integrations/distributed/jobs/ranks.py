@@ -11,11 +11,12 @@ from torch import distributed, optim
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
+import tierline
 from tierline.demo.memory import proc_sizes
 
 RANK = int(os.environ["RANK"])
 PEER = 1 - RANK
-LAYERS = 6
+LAYERS = 10
 
 
 def pattern(mebibytes, first=0):
@@ -57,13 +58,41 @@ def gradients_in_buckets():
     return replicated(gradient_as_bucket_view=True)
 
 
-@scenario
-def fully_sharded():
-    model = Stack(2 * LAYERS)
+def sharded(layers):
+    torch.manual_seed(0)
+    model = Stack(layers)
     mesh = distributed.device_mesh.init_device_mesh("cpu", (2,))
     for module in (*model.layers, model):
         fully_shard(module, mesh=mesh)
+    return model
+
+
+@scenario
+def fully_sharded():
+    model = sharded(2 * LAYERS)
     return [train(model), digest(each.to_local() for each in model.parameters())]
+
+
+@scenario
+def host_optimizer():
+    """Ours, which clips by the norm over all shards, beside torch's on the same gradients."""
+    model, twin = sharded(LAYERS), sharded(LAYERS)
+    ours = tierline.optim.AdamW(model.parameters(), max_grad_norm=0.1)
+    torchs = optim.AdamW(twin.parameters())
+    pairs = list(zip(model.parameters(), twin.parameters(), strict=True))
+    torch.manual_seed(RANK)
+    norms = []
+    for _ in range(2):
+        next_loss(model).backward()
+        for parameter, other in pairs:
+            other.grad = parameter.grad.clone()
+        norm = torch.nn.utils.clip_grad_norm_(twin.parameters(), 0.1).full_tensor().item()
+        for optimizer in (ours, torchs):
+            optimizer.step()
+            optimizer.zero_grad()
+        norms.append([ours.grad_norm, norm])
+    apart = max((a.to_local() - b.to_local()).abs().max().item() for a, b in pairs)
+    return [norms, apart, digest(each.to_local() for each in model.parameters())]
 
 
 @scenario
