@@ -22,6 +22,8 @@ constexpr Duration kAsking = milliseconds(100);
 // If they have not given way by then, it takes the least that it needs. If the job as a whole has
 // no room for that, it is stopped after the grace period.
 constexpr Duration kPatience = milliseconds(250);
+// Devices first have to write to disk what they give back.
+constexpr Duration kPatienceWithDevices = std::chrono::seconds(3);
 constexpr Duration kGrace = std::chrono::seconds(4);
 // On a busy machine one survey of many processes takes seconds, and what they do meanwhile is
 // counted twice. So the grace period also lasts for this many.
@@ -92,7 +94,9 @@ void Allowance::renew() {
     starved_since_.reset();
     capacity_ = std::clamp(with_parts(kFewestParts), capacity_ - aside_, capacity_);
   }
-  if (starved_since_ && now - *starved_since_ >= kPatience) capacity_ = least();
+  const bool recalling = balance_.lent > Bytes() && missing() > Bytes();
+  const Duration patience = recalling ? kPatienceWithDevices : kPatience;
+  if (starved_since_ && now - *starved_since_ >= patience) capacity_ = least();
   memory_.dram().set_limit(capacity_);
 }
 
