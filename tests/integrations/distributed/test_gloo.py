@@ -118,5 +118,6 @@ def test_ranks_that_enable_share_the_budget_until_one_dies(runner, at_rest):
     for together in (seen["together 0"], seen["together 1"]):
         assert (together["extremes"], together["ranks"]) == ([2, 2], 2)
         assert together["read_bytes"] > 0
-    assert seen["alone 0"]["in_dram"] > seen["together 0"]["in_dram"] + ROOM // 4
+    both = seen["together 0"]["in_dram"] + seen["together 1"]["in_dram"]
+    assert seen["alone 0"]["in_dram"] > both * 3 / 4
     assert "RuntimeError" in job.stderr and "peer" in job.stderr

@@ -30,6 +30,7 @@ distributed.init_process_group(
 held = torch.ones(96 * MIB)
 distributed.all_reduce(held)
 report("together", extremes=[*map(int, held.aminmax())], in_dram=in_dram(), **tierline.stats())
+distributed.barrier()
 
 work = distributed.all_reduce(held, async_op=True)
 if RANK == 1:
