@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "allocator.h"
 #include "streams.h"
 #include "tensors.h"
 
