@@ -28,6 +28,10 @@ void before_fork() {
   if (forking != nullptr) or_stop([](Runtime&) { forking->before_fork(); });
 }
 
+void finish_before_fork() {
+  if (running() != nullptr) or_stop([](Runtime& runtime) { runtime.finish_deferred(); });
+}
+
 void after_fork_in_parent() {
   if (forking != nullptr) or_stop([](Runtime&) { forking->after_fork_in_parent(); });
 }
@@ -207,7 +211,15 @@ bool tierline_pressed() noexcept {
 
 bool tierline_defer(std::uint64_t id, TierlineOperand* operands, std::size_t count,
                     TierlineDeferred run) noexcept {
+  // Registered this late, it runs before the handlers of libraries that the work needs, such as
+  // OpenMP's, have taken their locks.
+  static std::once_flag once;
+  std::call_once(once, pthread_atfork, tierline::finish_before_fork, nullptr, nullptr);
   return or_stop([&](Runtime& runtime) { return runtime.defer(id, {operands, count}, run); });
+}
+
+void tierline_reach(const void* address, std::size_t size) noexcept {
+  or_stop([&](Runtime& runtime) { runtime.reach(address, size); });
 }
 
 void tierline_end_deferred(std::uint64_t id) noexcept {

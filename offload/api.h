@@ -140,6 +140,8 @@ bool tierline_pressed() noexcept;
 // False if the work cannot wait, as when an operand is small, locked or being saved.
 bool tierline_defer(std::uint64_t id, TierlineOperand* operands, std::size_t count,
                     TierlineDeferred run) noexcept;
+// Finishes, on this thread, the work that the range is waiting for.
+void tierline_reach(const void* address, std::size_t size) noexcept;
 // The work is done, whether or not `run` was called for it.
 void tierline_end_deferred(std::uint64_t id) noexcept;
 

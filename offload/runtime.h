@@ -75,7 +75,10 @@ class Runtime final : public Host {
 
   bool pressed();
   bool defer(std::uint64_t id, std::span<TierlineOperand> operands, TierlineDeferred run);
+  void reach(const void* address, std::size_t size);
   void end_deferred(std::uint64_t id);
+  // All of it.
+  void finish_deferred();
 
   // For devices. `figures` is called with no lock held.
   Options options();

@@ -106,6 +106,16 @@ void Runtime::end_deferred(std::uint64_t id) {
   settle();
 }
 
+void Runtime::finish_deferred() {
+  Lock lock = enter();
+  while (!deferred_.empty()) finish(lock, deferred_.begin()->first, Runner::kDeputy);
+}
+
+void Runtime::reach(const void* address, std::size_t size) {
+  Lock lock = enter();
+  reach(lock, address, size, Runner::kCaller);
+}
+
 void Runtime::reach(Lock& lock, const void* address, std::size_t size, Runner runner) {
   BlockTable& blocks = memory_.blocks();
   // After each wait the block is looked up afresh, in case another thread has freed it.

@@ -22,8 +22,8 @@ void Runtime::before_fork() {
   // The child would have no way to finish it.
   while (!deferred_.empty()) {
     small_heap_.mutex().unlock();
-    while (!deferred_.empty()) finish(lock, deferred_.begin()->first, Runner::kDeputy);
     lock.unlock();
+    finish_deferred();
     small_heap_.mutex().lock();
     lock = enter();
   }

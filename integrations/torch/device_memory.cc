@@ -299,11 +299,15 @@ void DeviceMemory::put_off(Allocation& allocation, std::function<void(Allocation
 }
 
 void DeviceMemory::catch_up(Allocation& allocation) {
-  if (allocation.awaited.empty()) return;
+  if (!allocation.awaited.empty()) apply(allocation, [](Allocation&) {});
+}
+
+void DeviceMemory::apply(Allocation& allocation, const std::function<void(Allocation&)>& update) {
   static const auto* const who = new std::string("the optimizer's update of a parameter");
   const c10::DeviceGuard guard(device_);
   const std::shared_ptr<Allocation> shared = parts_[*allocation.part];
   hold({&shared, 1}, *who);
+  update(allocation);
   // Its holder may go on to use it without a word.
   if (allocation.holds > 1) use(allocation, false);
   release(allocation);

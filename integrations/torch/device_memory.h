@@ -97,9 +97,10 @@ class DeviceMemory {
   // These two are described in device_api.h.
   void write_ahead(Allocation& allocation, bool now);
   void rewrite(Allocation& allocation, const TierlineSpan& span, TierlineRun change, void* context);
-  // `update` gets the allocation held, before anyone else does.
+  // `update` gets the allocation held: before anyone else does, or now.
   void put_off(Allocation& allocation, std::function<void(Allocation&)> update);
-  // Runs those updates. Throws Shortage.
+  void apply(Allocation& allocation, const std::function<void(Allocation&)>& update);
+  // Runs what has been put off. This and `apply` throw Shortage.
   void catch_up(Allocation& allocation);
   // Every stream that is known to use the device waits for what the current one has queued.
   void precede_other_streams() const;

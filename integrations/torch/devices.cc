@@ -45,13 +45,17 @@ State& state() {
 
 thread_local bool has_lock = false;
 
-// The owner may need Python's lock, as the allocator does while it records its history.
+// The owner may need Python's lock, as the allocator does while it records its history. Nor is that
+// waited for with the mutex taken: its holder may be waiting for an update that needs the mutex.
 void lock_without_the_gil(std::mutex& mutex) {
   static const auto kHasGil = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_Check"));
   if (kHasGil == nullptr || kHasGil() == 0) return mutex.lock();
-  void* thread = reinterpret_cast<void* (*)()>(dlsym(RTLD_DEFAULT, "PyEval_SaveThread"))();
-  mutex.lock();
-  reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "PyEval_RestoreThread"))(thread);
+  do {
+    void* thread = reinterpret_cast<void* (*)()>(dlsym(RTLD_DEFAULT, "PyEval_SaveThread"))();
+    mutex.lock();
+    mutex.unlock();
+    reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "PyEval_RestoreThread"))(thread);
+  } while (!mutex.try_lock());
 }
 
 void settle_frees() {

@@ -102,7 +102,7 @@ std::shared_ptr<Job> job_for(Update& update, const at::Tensor& dense, double sca
     at::Tensor& state = update.state[slot];
     const bool fresh = !state.defined();
     state = fresh ? at::empty_like(dense, at::TensorOptions(at::kCPU).dtype(at::kFloat))
-                  : laid_out(state, dense, at::kCPU, at::kFloat);
+                  : laid_out(strided(state), dense, at::kCPU, at::kFloat);
     job->set_state(static_cast<Slot>(slot), state, fresh);
   }
   return job;

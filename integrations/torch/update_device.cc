@@ -149,9 +149,10 @@ void update_on_device(const std::shared_ptr<Job>& job, const at::Tensor& weight,
   }
   device.write_ahead(*allocation, true);
   // Whoever holds it may have its address, and would not ask again.
-  const bool waits = allocation->holds == 0 && put_off(job, hurry);
-  device.put_off(*allocation, update);
-  if (!waits) device.catch_up(*allocation);
+  if (allocation->holds == 0 && put_off(job, hurry)) return device.put_off(*allocation, update);
+  // Its state may share a part with that of an update that waits, and rewrites do not nest.
+  job->reach();
+  device.apply(*allocation, update);
 }
 
 }  // namespace tierline::plugin::optim

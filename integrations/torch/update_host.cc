@@ -148,6 +148,10 @@ void Job::set_operands(const at::Tensor& weight, const at::Tensor& gradient) {
   operands_[kGradient] = {.address = gradient.const_data_ptr(), .size = gradient.nbytes()};
 }
 
+void Job::reach() const {
+  for (const TierlineOperand& each : operands_) tierline_reach(each.address, each.size);
+}
+
 void Job::run() {
   run(0, count_, const_cast<void*>(operands_[kWeight].address), operands_[kGradient].address);
 }
@@ -172,7 +176,10 @@ void Job::run(std::int64_t first, std::int64_t count, void* weight, const void* 
       // A master weight of zero yields to the weight itself.
       if (fresh_[slot]) std::fill(state[slot] + begin, state[slot] + end, 0.0F);
     }
+    const unsigned own_mode = _mm_getcsr();
+    _mm_setcsr(float_mode_);
     tierline_update(&update, begin, end);
+    _mm_setcsr(own_mode);
     return 0.0;
   });
   done_ += count;

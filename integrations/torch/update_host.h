@@ -2,6 +2,8 @@
 // Nothing here holds a tensor, since to drop one may need Python's lock.
 #pragma once
 
+#include <xmmintrin.h>
+
 #include <bitset>
 #include <functional>
 #include <memory>
@@ -28,6 +30,8 @@ class Job {
   void set_state(Slot slot, const at::Tensor& state, bool fresh);
   void set_operands(const at::Tensor& weight, const at::Tensor& gradient);
 
+  // Finishes the other jobs that its operands are waiting for.
+  void reach() const;
   void run();
   // For a job without those two operands: on `count` elements from `first` on, which are at these
   // addresses.
@@ -45,6 +49,7 @@ class Job {
 
   TierlineUpdate numbers_;
   std::int64_t count_;
+  unsigned float_mode_ = _mm_getcsr();  // Of the thread that steps, whichever runs the job.
   std::int64_t done_ = 0;
   Operands operands_{};
   std::bitset<kSlots> fresh_;

@@ -24,6 +24,10 @@ def test_every_reader_sees_the_finished_update(lab):
     assert len(set(digests)) == len(digests)
 
 
+def test_an_update_that_cannot_wait_may_lie_beside_one_that_does(lab):
+    case_of(lab, "neighbours")
+
+
 def test_parameters_and_gradients_may_have_any_layout(lab):
     case_of(lab, "layouts")
 

@@ -120,6 +120,20 @@ def test_clipping_and_an_overflow_in_loss_scaling_act_as_in_torch():
     assert [scaler.get_scale() for scaler in scalers] == [512] * 3
 
 
+@pytest.mark.parametrize(
+    ("dtype", "options", "left"),
+    [(torch.float32, {}, 1), (torch.float32, {"fused": True}, 8), (torch.float16, {}, 8)],
+)
+def test_the_scaler_unscales_as_for_torchs_optimizer_unless_it_cannot(dtype, options, left):
+    weight = nn.Parameter(torch.ones(4, dtype=dtype))
+    optimizer = copy.deepcopy(tierline.optim.SGD([weight], lr=0.5, **options))
+    (weight,) = optimizer.param_groups[0]["params"]
+    scaler = torch.amp.GradScaler("cpu", init_scale=8.0)
+    scaler.scale(weight.sum()).backward()
+    scaler.step(optimizer)
+    assert (weight.tolist(), weight.grad.tolist()) == ([0.5] * 4, [left] * 4)
+
+
 @pytest.mark.parametrize(("name", "options"), RULES)
 def test_a_state_passes_to_torch_and_back(name, options):
     unbroken, _ = stepped(maker(torch.optim, name, **options), draw(50, 0), range(1, 4))
@@ -156,6 +170,9 @@ def test_sgd_takes_sparse_gradients_and_parameters_with_gaps():
         part = nn.Parameter(whole[::2])
         optimizer = library.SGD([table.weight, part], lr=0.1, momentum=0.5)
         for row in range(3):
+            if row == 2:  # With torch's state, which is sparse.
+                state, optimizer = optimizer.state_dict(), tierline.optim.SGD([table.weight, part])
+                optimizer.load_state_dict(state)
             optimizer.zero_grad()
             optimizer.step(lambda: (table(torch.tensor([row, 5])) @ part).sum().backward())  # noqa: B023
         results.append((table.weight, whole))
@@ -177,6 +194,8 @@ def test_what_is_not_implemented_is_refused_by_name_and_changes_nothing():
             tierline.optim.AdamW([first], **{option: True})
     with pytest.raises(ValueError, match="max_grad_norm"):
         tierline.optim.SGD([first], max_grad_norm=0)
+    with pytest.raises(tierline.TierlineError, match="all groups"):
+        tierline.optim.SGD([{"params": [first], "max_grad_norm": 1}])
     first.grad, second.grad = torch.ones_like(first), torch.ones_like(second)
     with pytest.raises(tierline.TierlineError, match="float64"):
         tierline.optim.AdamW([first, second]).step()
@@ -200,12 +219,6 @@ made = [make([weight], lr=0.5) for make in makers]
 print(*(type(each).__module__ for each in [*made, copy.deepcopy(made[0])]))
 assert all(map(isinstance, made, makers))
 assert list(inspect.signature(AdamW).parameters)[:3] == ["params", "lr", "betas"]
-
-weight.data = weight.data.float()
-scaler = torch.amp.GradScaler("cpu")
-scaler.scale(weight.sum()).backward()
-scaler.step(made[2])
-assert weight.tolist() == [0.5] * 4 and weight.grad.tolist() == [1] * 4
 
 import tierline
 tierline.enable(host_optimizer=False)

@@ -48,12 +48,11 @@ def _operators() -> Any:
 class HostOptimizer(torch.optim.Optimizer):
     """Comes before the optimizer of torch that it stands in for, which checks the options."""
 
-    # GradScaler then leaves unscaling to `step`, in the attributes `grad_scale` and `found_inf`.
-    _step_supports_amp_scaling = True
     # The names of a parameter's state, in the plugin's order.
     _slots: ClassVar[tuple[str, ...]]
     max_grad_norm: float | None = None
     grad_norm: float | None = None
+    _fused = False
 
     def __init__(self, *arguments: Any, max_grad_norm: float | None = None, **options: Any) -> None:
         if max_grad_norm is not None and not max_grad_norm > 0:
@@ -61,13 +60,24 @@ class HostOptimizer(torch.optim.Optimizer):
         self.max_grad_norm = max_grad_norm
         # Both choose among torch's own kernels.
         options.pop("foreach", None)
-        options.pop("fused", None)
+        self._fused = bool(options.pop("fused", None))
         super().__init__(*arguments, **options)
         _operators()
 
     def __getstate__(self) -> dict[str, Any]:
-        clipping = {"max_grad_norm": self.max_grad_norm, "grad_norm": self.grad_norm}
-        return super().__getstate__() | clipping
+        own = {name: getattr(self, name) for name in ("max_grad_norm", "grad_norm", "_fused")}
+        return super().__getstate__() | own
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """If so, GradScaler leaves unscaling to `step`, in `grad_scale` and `found_inf`.
+
+        Frameworks then decline to clip, and miss skipped steps. So it is only on request, or where
+        the scaler cannot do it.
+        """
+        parameters = (each for group in self.param_groups for each in group["params"])
+        requested = self._fused or self.max_grad_norm is not None
+        return requested or any(each.dtype is torch.float16 for each in parameters)
 
     def add_param_group(self, param_group: Group) -> None:
         _check_options(self.defaults | param_group)
@@ -83,12 +93,14 @@ class HostOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        if not getattr(self, "found_inf", None):
-            try:
-                with torch.no_grad():
-                    self._update()
-            except ValueError as refusal:
-                raise TierlineError(str(refusal)) from None
+        if getattr(self, "found_inf", None):
+            self.grad_norm = None if self.max_grad_norm is None else math.inf
+            return loss
+        try:
+            with torch.no_grad():
+                self._update()
+        except ValueError as refusal:
+            raise TierlineError(str(refusal)) from None
         return loss
 
     def _update(self) -> None:
@@ -154,6 +166,8 @@ def _loaded(name: str, value: object) -> object:
 
 
 def _check_options(group: Group) -> None:
+    if group.get("max_grad_norm") is not None:
+        raise TierlineError("max_grad_norm is for all groups together; give it to the optimizer")
     for name in _NOT_IMPLEMENTED:
         if group.get(name):
             raise TierlineError(

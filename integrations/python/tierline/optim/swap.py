@@ -13,19 +13,16 @@ from tierline.optim import SGD, Adam, AdamW
 _OURS: dict[type, Any] = {torch.optim.Adam: Adam, torch.optim.AdamW: AdamW, torch.optim.SGD: SGD}
 
 
-def _new(cls: type, *_: object, fused: bool | None = None, **__: object) -> object:
+def _new(stock: Any, cls: type, /, *_: object, **__: object) -> object:
     """A subclass has code of its own, which may rely on torch's, and so stays as it is."""
-    if cls not in _OURS or not _runtime.library().tierline_host_optimizer_requested():
-        return object.__new__(cls)
-    made = object.__new__(_OURS[cls])
-    # The script may expect GradScaler.step to unscale `.grad`, as it does for this optimizer.
-    made._step_supports_amp_scaling = bool(fused)
-    return made
+    if cls is stock and _runtime.library().tierline_host_optimizer_requested():
+        cls = _OURS[stock]
+    return super(stock, cls).__new__(cls)  # type: ignore[arg-type]
 
 
 @functools.cache
 def install() -> None:
     for stock in _OURS:
         # Frameworks read the options that a class takes from its signature.
-        new = functools.wraps(stock.__init__, assigned=())(functools.partial(_new))  # type: ignore[misc]
+        new = functools.wraps(stock.__init__, assigned=())(functools.partial(_new, stock))  # type: ignore[misc]
         stock.__new__ = staticmethod(new)  # type: ignore[assignment, method-assign]

@@ -115,6 +115,13 @@ def readers():
         weight.data = torch.ones_like(weight)
         return state["exp_avg"]
 
+    def forked():
+        if (child := os.fork()) == 0:
+            state["exp_avg"].numpy().tofile("child")
+            os._exit(0)
+        os.waitpid(child, 0)
+        return torch.from_file("child", size=WIDTH**2)
+
     def pinned():
         tierline.pin(weight)
         return weight
@@ -130,6 +137,7 @@ def readers():
         edited,
         saved_across_a_step,
         replaced,
+        forked,
         pinned,
         lambda: weight,
     ):
@@ -139,6 +147,21 @@ def readers():
         optimizer.step()
         results.append(digest([reader()]))
     return results
+
+
+@scenario
+def neighbours():
+    """All state is in one mapped file, and the job has taken the second weight's address."""
+    model, x = Layers(2), batch()
+    optimizer = tierline.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    for step in range(2):
+        model(x).backward()
+        if step == 1:
+            torch.save(optimizer.state_dict(), "state.pt")
+            optimizer.load_state_dict(torch.load("state.pt", mmap=True))
+            model[1].weight.data_ptr()
+        optimizer.step()
+    return digest([*model.parameters(), *state_of(optimizer)])
 
 
 @scenario
