@@ -1,4 +1,4 @@
-"""Compares the time stalled on AdamW's update, torch's and ours, in a reference workload at a fifth.
+"""Compares the time stalled on torch's AdamW and on ours, in a reference workload at a fifth.
 
 Our updates run inside the next forward pass. So for both, every stall outside the backward pass is
 charged to the update, although the forward pass has some of its own.

@@ -15,8 +15,9 @@ class Adam(HostOptimizer, torch.optim.Adam):
 
     def _rule(self, group: Group) -> Rule:
         common = group["lr"], group["weight_decay"], group["maximize"]
+        beta1, beta2 = group["betas"]
         own = group["eps"], group["decoupled_weight_decay"], group["amsgrad"]
-        return Rule(True, *common, *group["betas"], *own)
+        return Rule(True, *common, beta1, beta2, *own)
 
 
 class AdamW(Adam, torch.optim.AdamW):

@@ -1,4 +1,4 @@
-"""tierline.optim on a device. Without Tierline it copies and updates at once, which is the oracle."""
+"""tierline.optim on a device. The oracle is a stock job, where it copies and updates at once."""
 
 import os
 import tempfile
