@@ -69,6 +69,7 @@ def test_the_trainers_options_do_what_they_do_in_stock(pair):
     assert found["limit"]["kept"] == ["checkpoint-3", "checkpoint-4"]
     assert found["best"]["kept"] == ["checkpoint-1", "checkpoint-4"]
     assert found["lora_resumed"]["weights"] == found["lora"]["weights"]
+    assert not (pair.tiered.folder / "stock/checkpoint-4/model.safetensors").exists()
     names = tierline.load(pair.tiered.folder / "adapter/checkpoint-3")["model"]
     assert all("lora_" in name or "ln_f" in name for name in names)
 
@@ -89,6 +90,7 @@ def test_lightnings_options_do_what_they_do_in_stock(pair):
     found = pair.tiered.result("lightning_adapter_options")
     assert found == pair.stock.result("lightning_adapter_options")
     assert len(found["last"]["kept"]) == 3
+    assert len(found["two"]["kept"]) == 2
 
 
 def test_lightning_refuses_by_name_and_a_failed_save_removes_nothing(pair):

@@ -8,7 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.fabric.plugins import TorchCheckpointIO
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 import tierline
 from tierline._runtime import TierlineError
@@ -20,7 +22,7 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
     """Saves in the background, each checkpoint as a folder. It also loads Lightning's own files."""
 
     def __init__(self) -> None:
-        self._saves: list[Future[Any]] = []
+        self._saves: list[tuple[str, Future[Any]]] = []
         self._removals: dict[str, Sequel] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -37,9 +39,15 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
         self._settle(path)
         folder = Path(path).parent
         folder.mkdir(parents=True, exist_ok=True)
-        self._saves.append(tierline.save(checkpoint, path))
-        # With save_last="link", that link is about to move, and must never lead nowhere.
-        if any(each.is_symlink() for each in folder.glob(f"last*{Path(path).suffix}")):
+        self._saves.append((path, tierline.save(checkpoint, path)))
+        states = [
+            each for each in checkpoint.get("callbacks", {}).values() if isinstance(each, dict)
+        ]
+        lasts = [each.get("last_model_path") or "" for each in states]
+        lasts += folder.glob(f"last*{Path(path).suffix}")
+        # With save_last="link", that link is about to move, and must never lead nowhere. And Slurm
+        # is told to end the job right after a checkpoint of the other name.
+        if any(map(os.path.islink, lasts)) or Path(path).name.startswith("hpc_ckpt_"):
             self.teardown()
 
     def load_checkpoint(
@@ -47,6 +55,8 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
     ) -> Any:
         """A folder is never run as code, whatever `weights_only` is."""
         self.teardown()
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            torch.distributed.barrier()  # Only the first rank knows of a save that is under way.
         if not os.path.isdir(path):
             return super().load_checkpoint(path, map_location, weights_only)
         return tierline.load(path, map_location)
@@ -56,23 +66,39 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
         path = _located(path)
         self._settle(path)
         remove = os.unlink if os.path.islink(path) else super().remove_checkpoint
-        self._removals[path] = Sequel(self._saves.copy(), partial(remove, path))
+        self._removals[path] = Sequel([save for _, save in self._saves], partial(remove, path))
 
     def teardown(self) -> None:
         """Waits for all that is under way, and raises what has failed."""
         while self._removals:
             self._removals.popitem()[1].wait()
         while self._saves:
-            self._saves.pop(0).result()
+            self._saves.pop(0)[1].result()
+
+    def _reveal(self, path: str) -> None:
+        """Waits until the file system shows whether that name is taken."""
+        self._settle(path)
+        if not os.path.exists(path) and any(each == path for each, _ in self._saves):
+            self.teardown()
 
     def _settle(self, path: str) -> None:
         """Raises what has failed so far, and lets a removal of `path` finish."""
         for each, removal in list(self._removals.items()):
             if each == path or removal.done():
                 self._removals.pop(each).wait()
-        while self._saves and self._saves[0].done():
-            self._saves.pop(0).result()
+        while self._saves and self._saves[0][1].done():
+            self._saves.pop(0)[1].result()
 
 
 def _located(path: str | Path) -> str:
     return os.fsdecode(absolute_path(path, "save_checkpoint(path)"))
+
+
+def _file_exists(callback: Any, filepath: str | Path, trainer: Any) -> Any:
+    """Otherwise a name whose save is under way is given out again, and one checkpoint is lost."""
+    if isinstance(plugin := trainer.strategy.checkpoint_io, CheckpointIO):
+        plugin._reveal(_located(filepath))
+    return _stock_file_exists(callback, filepath, trainer)
+
+
+_stock_file_exists, ModelCheckpoint.file_exists = ModelCheckpoint.file_exists, _file_exists

@@ -29,6 +29,22 @@ from tierline.adapters.sequel import Sequel
 _Base: Any = object
 
 _MANIFEST = "tierline-manifest.json"
+# What the stock Trainer has in place of our shards.
+_STOCK_FILES = (
+    "model*.safetensors*",
+    "adapter_model.*",
+    "pytorch_model*.bin*",
+    "optimizer.pt",
+    "scheduler.pt",
+)
+# The mixin does their work itself, so what a class behind it keeps there would be lost.
+_REPLACED = (
+    "save_model",
+    "_save_optimizer_and_scheduler",
+    "_load_from_checkpoint",
+    "_load_optimizer_and_scheduler",
+    "_load_best_model",
+)
 
 
 class BackgroundCheckpoints(_Base):  # type: ignore[misc]
@@ -73,6 +89,11 @@ class BackgroundCheckpoints(_Base):  # type: ignore[misc]
             "hyperparameter_search": trial is not None,
             "several PEFT adapters": _is_peft(self.model) and len(self.model.peft_config) > 1,
         }
+        order = type(self).__mro__
+        for kind in order[: order.index(transformers.Trainer)]:
+            behind = order.index(kind) > order.index(BackgroundCheckpoints)
+            for hook in ("_save", *(_REPLACED if behind else ())):
+                unsupported[f"{kind.__name__}.{hook}"] = hook in vars(kind)
         for name, is_used in unsupported.items():
             if is_used:
                 raise TierlineError(
@@ -100,6 +121,8 @@ class BackgroundCheckpoints(_Base):  # type: ignore[misc]
             path, best = os.path.join(run, name), self.state.best_model_checkpoint
             work = partial(_after_save, files, path, self.args.save_total_limit, best)
             self._saving = Sequel([tierline.save(state, path)], work)
+        if self.control.should_training_stop:  # Perhaps the job is about to be killed.
+            self.wait_for_checkpoint()
 
     def _note_best(self, run: str) -> None:
         if step := self.state.best_global_step:
@@ -126,7 +149,7 @@ class BackgroundCheckpoints(_Base):  # type: ignore[misc]
             described = [model.active_peft_config]
         else:
             self._drafting[1]["model"] = model.state_dict()
-            described = [getattr(model, "config", None)]
+            described = [getattr(model, name, None) for name in ("config", "generation_config")]
         for each in (*described, self.processing_class):
             if hasattr(each, "save_pretrained"):
                 each.save_pretrained(output_dir)
@@ -193,7 +216,14 @@ class Trainer(BackgroundCheckpoints, transformers.Trainer):  # type: ignore[misc
 
 
 def _is_ours(path: Any) -> bool:
-    return isinstance(path, str | os.PathLike) and Path(path, _MANIFEST).exists()
+    """False too if the stock Trainer has saved there since."""
+    if not isinstance(path, str | os.PathLike) or not (ours := Path(path, _MANIFEST)).exists():
+        return False
+    return all(file.stat().st_mtime <= ours.stat().st_mtime for file in _stock_files(path))
+
+
+def _stock_files(folder: Any) -> list[Path]:
+    return [file for pattern in _STOCK_FILES for file in Path(folder).glob(pattern)]
 
 
 def _is_peft(model: Any) -> bool:
@@ -214,5 +244,7 @@ def _write_files(files: dict[str, bytes], folder: str) -> None:
 
 
 def _after_save(files: dict[str, bytes], path: str, limit: int | None, best: str | None) -> None:
+    for file in _stock_files(path):  # Of an earlier run, whose weights would pass for this one's.
+        file.unlink()
     _write_files(files, path)  # For people and tools. Resuming does not need them.
     rotate_checkpoints(os.path.dirname(path), limit, best, use_mtime=True)

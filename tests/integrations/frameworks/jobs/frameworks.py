@@ -18,6 +18,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
 import tierline
 from tierline.adapters.lightning import CheckpointIO
+from tierline.adapters.transformers import BackgroundCheckpoints
 from tierline.adapters.transformers import Trainer as TierlineTrainer
 
 BACKEND = os.environ.get("COMPILER_BACKEND", "aot_eager")
@@ -144,12 +145,18 @@ def trainer_adapter_options():
         "from_only_model": trained(kind, tiny(1), "only_model", True, max_steps=6),
         "stock": trained(Trainer, tiny(), "stock"),
         "from_stock": trained(kind, tiny(1), "stock", True, max_steps=6),
+        "over_stock": trained(kind, tiny(2), "stock"),
+        "over_ours": trained(Trainer, tiny(3), "stock", max_steps=2),
+        "from_the_later": trained(kind, tiny(1), "stock", "stock/checkpoint-2", max_steps=3),
     }
     if TIERED:
         (two := lora()).add_adapter("second", two.active_peft_config)
         pushing = trainer_for(kind, tiny(), "refused")
         pushing.args.push_to_hub = True
         trainers = {"adapters": trainer_for(kind, two, "refused"), "push_to_hub": pushing}
+        averaging = type("Averaging", (Trainer,), {"_load_from_checkpoint": lambda *_: None})
+        mixed = type("Mixed", (BackgroundCheckpoints, averaging), {})
+        trainers["Averaging._load_from_checkpoint"] = trainer_for(mixed, tiny(), "refused")
         note(refusals={name: refusal(each.train) for name, each in trainers.items()})
         blocked = trainer_for(kind, tiny(), "blocked")
         open("blocked/checkpoint-2", "x").close()
@@ -173,7 +180,7 @@ class Module(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
 
-def fitted(folder, plugins, layers=LAYERS, epochs=3, resume=None, **options):
+def fitted(folder, plugins, layers=LAYERS, epochs=3, resume=None, others=(), **options):
     module = Module(layers, seed=int(resume is not None))
     data = torch.randn(8, WIDTH, generator=torch.Generator().manual_seed(0))
     trainer = lightning.Trainer(
@@ -183,7 +190,7 @@ def fitted(folder, plugins, layers=LAYERS, epochs=3, resume=None, **options):
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-        callbacks=[ModelCheckpoint(folder, "{epoch}", **options)],
+        callbacks=[ModelCheckpoint(folder, "{epoch}", **options), *others],
         plugins=plugins,
     )
     trainer.fit(module, torch.utils.data.DataLoader(data, batch_size=8), ckpt_path=resume)
@@ -215,6 +222,15 @@ def lightning_adapter_options():
         "last": fitted("top", plugins, 1, epochs=5, resume="last", **top),
         "link": fitted("link", plugins, 1, save_last="link"),
         "from_link": fitted("link", plugins, 1, epochs=4, resume="link/last.ckpt"),
+        # The loss falls, so this one keeps the first, under a name that the other wants too.
+        "two": fitted(
+            "two",
+            plugins,
+            1,
+            others=[ModelCheckpoint("two", "{epoch}")],
+            monitor="loss",
+            mode="max",
+        ),
         "stock": fitted("files", [], 1),
         "from_stock": fitted("files", plugins, 1, epochs=4, resume="files/epoch=2.ckpt"),
     }
