@@ -55,7 +55,8 @@ class SpillQuotas::Account final : public Quota {
       }
       const Bytes idle = sum(&JobTable::Spill::idle);
       const bool hopeless = sum(&JobTable::Spill::taken) - idle + size > limit_;
-      if (hopeless || std::chrono::steady_clock::now() >= deadline) {
+      if (std::chrono::steady_clock::now() >= deadline) idle_in_vain_ = idle;
+      if (hopeless || idle_in_vain_ == idle) {
         place_.waiting = false;
         return false;
       }
@@ -112,6 +113,7 @@ class SpillQuotas::Account final : public Quota {
   pid_t owner_ = getpid();
   Bytes limit_;
   std::function<void()> trim_;
+  std::optional<Bytes> idle_in_vain_;  // What a stopped process has, and was waited for once.
 };
 
 OpenQuota SpillQuotas::opener(const std::filesystem::path& folder, Bytes limit) {

@@ -297,6 +297,9 @@ void DeviceCall::bring_in(std::uint32_t id, const DeviceOperands& operands) {
 
 void DeviceCall::end(c10::ArrayRef<c10::IValue> results) {
   if (in_collective_.empty()) return;
+  // The backend's own buffers too.
+  const Held& all = thread.running.scope.held;
+  in_collective_.insert(in_collective_.end(), all.begin(), all.end());
   hold_for_collective(std::exchange(in_collective_, {}), name_, &results);
 }
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,6 +58,16 @@ def test_the_reader_restores_tensors_and_other_values(tmp_path, save):
     save(tmp_path / "one")
     assert_same(loaded(Reader(tmp_path / "one")), state(4))
     assert names_in(tmp_path) == ["one"]
+
+
+def test_a_checkpoint_of_format_version_2_still_loads():
+    """Two ranks saved it."""
+    path, weight = Path(__file__).with_name("version2"), torch.arange(15.0).reshape(5, 3)
+    expected = {"rows": weight, "columns": weight.bfloat16(), "whole": weight[0]}
+    target = {"model": {name: torch.zeros_like(each) for name, each in expected.items()}, "step": 0}
+    dcp.load(target, storage_reader=Reader(path))
+    for found in (target, tierline.load(path)):
+        torch.testing.assert_close(found, {"model": expected, "step": 7}, rtol=0, atol=0)
 
 
 def test_async_save_keeps_the_values_of_the_call_and_a_writer_serves_again(tmp_path):

@@ -5,6 +5,7 @@ import tempfile
 
 import rig
 import torch
+import torch.distributed.checkpoint as dcp
 from rig import CUDA, DEVICE, digest, figures, main, note, other_stream, scenario, stall
 from torch import distributed, nn
 from torch._C._distributed_c10d import FakeProcessGroup
@@ -186,7 +187,7 @@ def layouts():
 
 @scenario
 def sharded():
-    """Whether FSDP2's parameters get what plain ones do."""
+    """Whether FSDP2's parameters get what plain ones do, with a checkpoint after each step."""
     if CUDA:
         distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
     else:
@@ -206,7 +207,13 @@ def sharded():
             model(x).backward()
             optimizer.step()
             optimizer.zero_grad()
-            optimizer.load_state_dict(optimizer.state_dict())
+            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+            dcp.save(state, storage_writer=tierline.distributed.Writer("saved"), no_dist=True)
+            for each in (*state["model"].values(), *state_of(optimizer)):
+                each.zero_()
+            dcp.load(state, storage_reader=tierline.distributed.Reader("saved"), no_dist=True)
+            optimizer.load_state_dict(state["optimizer"])
+            del state, each
         tensors = [
             getattr(each, "_local_tensor", each)
             for each in (*model.parameters(), *state_of(optimizer))
