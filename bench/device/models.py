@@ -100,7 +100,7 @@ def resnet(size: str) -> Workload:
         "num_labels": 1000 // cut,
     }
     if size == "tiny":
-        config = {"depths": [5], "hidden_sizes": [32], "embedding_size": 8, "num_labels": 10}
+        config = {"depths": [6], "hidden_sizes": [32], "embedding_size": 8, "num_labels": 10}
     # One colour is the nearest to an eighth of three.
     colours = 1 if size == "eighth" else 3
     model = ResNetForImageClassification(ResNetConfig(**config, num_channels=colours))

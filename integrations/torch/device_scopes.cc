@@ -249,6 +249,7 @@ DeviceCall::DeviceCall(const std::string& name, Kind kind)
   thread.running.scope.number = ++scopes_so_far;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): what is held already can be pinned with no shortage.
 DeviceCall::~DeviceCall() {
   if (!in_collective_.empty()) hold_for_collective(in_collective_, name_, nullptr);
   if (!outermost_) return;

@@ -65,7 +65,8 @@ double announced(const char* name, const std::array<TierlineOperand, kArrays>& a
   static const std::uint32_t kId = tierline_operator_id(name);
   std::size_t size = 0;
   for (TierlineOperand& each : named) size += each.size /= count;
-  const auto step = std::max<std::int64_t>(std::bit_floor(tierline_group_size() / size), kBlock);
+  const auto step =
+      std::max(static_cast<std::int64_t>(std::bit_floor(tierline_group_size() / size)), kBlock);
   for (std::int64_t begin = 0; begin < count; begin += step) {
     const std::int64_t end = std::min(begin + step, count);
     std::array<TierlineOperand, kArrays> slices = movable;

@@ -68,8 +68,7 @@ class HostOptimizer(torch.optim.Optimizer):
         own = {name: getattr(self, name) for name in ("max_grad_norm", "grad_norm", "_fused")}
         return super().__getstate__() | own
 
-    @property
-    def _step_supports_amp_scaling(self) -> bool:
+    def _unscales(self) -> bool:
         """If so, GradScaler leaves unscaling to `step`, in `grad_scale` and `found_inf`.
 
         Frameworks then decline to clip, and miss skipped steps. So it is only on request, or where
@@ -78,6 +77,8 @@ class HostOptimizer(torch.optim.Optimizer):
         parameters = (each for group in self.param_groups for each in group["params"])
         requested = self._fused or self.max_grad_norm is not None
         return requested or any(each.dtype is torch.float16 for each in parameters)
+
+    _step_supports_amp_scaling: Any = property(_unscales)
 
     def add_param_group(self, param_group: Group) -> None:
         _check_options(self.defaults | param_group)

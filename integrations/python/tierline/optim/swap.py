@@ -17,7 +17,7 @@ def _new(stock: Any, cls: type, /, *_: object, **__: object) -> object:
     """A subclass has code of its own, which may rely on torch's, and so stays as it is."""
     if cls is stock and _runtime.library().tierline_host_optimizer_requested():
         cls = _OURS[stock]
-    return super(stock, cls).__new__(cls)  # type: ignore[arg-type]
+    return super(stock, cls).__new__(cls)
 
 
 @functools.cache
