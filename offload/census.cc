@@ -52,6 +52,20 @@ const Census::Count& Census::take(Duration now, Bytes tolerance) {
   return count_;
 }
 
+Bytes Census::Count::newcomers(JobTable& table) const {
+  Bytes sum;
+  if (table.roots_so_far == roots) return sum;
+  for (const JobTable::Root& root : table.roots.all()) {
+    const os::ProcessId owner = root.owner;
+    if (owner.pid == getpid() || std::ranges::contains(others, owner.pid) || !os::is_alive(owner)) {
+      continue;
+    }
+    const os::Footprint footprint = os::footprint(owner.pid);
+    sum += footprint.resident - footprint.from_files;
+  }
+  return sum;
+}
+
 Census::Reading Census::read() const {
   std::map<pid_t, const JobTable::Member*> candidates;
   std::map<pid_t, Bytes> faulted;
@@ -70,6 +84,7 @@ Census::Reading Census::read() const {
 
   Reading reading;
   Count& count = reading.count;
+  count.roots = roots_seen_;
   for (auto [pid, member] : candidates) {
     const Bytes held_before = member != nullptr ? member->held.load() : Bytes();
     const os::Footprint footprint = os::footprint(pid);
@@ -81,6 +96,7 @@ Census::Reading Census::read() const {
       continue;
     }
     reading.others.push_back({pid, member != nullptr});
+    count.others.push_back(pid);
     reading.from_files += footprint.from_files;
     reading.faulted += faulted.contains(pid) ? faulted[pid] : os::vitals(pid).faulted;
     count.outside += footprint.resident - footprint.shared;

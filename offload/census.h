@@ -24,6 +24,12 @@ class Census {
     bool current = true;  // False if processes kept coming or going, and an earlier count stands.
     std::size_t processes = 1;
     std::vector<const JobTable::Member*> members;  // Other than this process.
+    std::vector<pid_t> others;
+    std::uint32_t roots = 0;  // That the job had had by then.
+
+    // What the ranks that have joined since hold now. Each brings hundreds of megabytes at once,
+    // and the next count may be long in coming.
+    [[nodiscard]] Bytes newcomers(JobTable& table) const;
   };
 
   explicit Census(JobTable& table) : table_(table) {}

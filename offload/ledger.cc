@@ -67,9 +67,10 @@ class JobLedger final : public Ledger {
     own_file_pages_ = own.from_files;
 
     const std::scoped_lock lock(mutex_);
+    const Bytes newcomers = count_.newcomers(table_);
     Balance result{.own_fixed = own.resident - claim.held - claim.inherited - claim.lent,
                    .job_pressed = table_.pressed,
-                   .guessed = count_.guessed,
+                   .guessed = count_.guessed + newcomers,
                    .current = count_.current,
                    .lent = claim.lent,
                    .movable = claim.inherited,
@@ -90,7 +91,7 @@ class JobLedger final : public Ledger {
       result.least_loan_wanted =
           std::min(other.loan_wanted, result.least_loan_wanted.value_or(other.loan_wanted));
     }
-    const Bytes fixed = own.resident - claim.held + count_.outside;
+    const Bytes fixed = own.resident - claim.held + count_.outside + newcomers;
     result.room = budget - headroom(budget, count_.processes) - fixed - shared - self_.reserved;
     result.capacity = share_of(result.room, claim, others_) + claim.inherited;
     result.resident = fixed + held;

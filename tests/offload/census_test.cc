@@ -23,5 +23,18 @@ TEST(Census, DoesNotTakeAStrangerForTheDeadMemberWhoseNumberItHas) {
   EXPECT_EQ(census.take({}, {}).outside, Bytes());
 }
 
+TEST(Census, ARankThatJoinsCountsAtOnceAndOnlyOnce) {
+  const auto table = std::make_unique<JobTable>();
+  table->enrol(GiB(1 << 20));
+  Census census(*table);
+  const Census::Count before = census.take({}, {});
+  EXPECT_EQ(before.newcomers(*table), Bytes());
+
+  table->roots.take().owner = os::vitals(getppid()).id;
+  ++table->roots_so_far;
+  EXPECT_GT(before.newcomers(*table), Bytes());
+  EXPECT_EQ(census.take(std::chrono::hours(1), {}).newcomers(*table), Bytes());
+}
+
 }  // namespace
 }  // namespace tierline

@@ -1,6 +1,7 @@
 """Two gloo ranks under torchrun give stock's results inside one budget."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -96,9 +97,10 @@ def test_one_budget_covers_torchrun_and_both_ranks(stock, tiered, budget):
 def test_each_rank_reports_for_itself_and_torchrun_does_not(tiered, budget):
     written = {path.name for path in tiered.folder.iterdir() if "reports" not in path.name}
     assert written - {"store"} == {f"{a}.rank{b}" for a in ("stats.json", "trace") for b in (0, 1)}
-    lines = [line for line in tiered.outside.stderr.splitlines() if line.startswith("tierline: ")]
+    # What a library prints at exit may lack its last newline.
+    lines = re.findall("tierline: .*", tiered.outside.stderr)
     assert all(line.startswith(("tierline: rank 0: ", "tierline: rank 1: ")) for line in lines)
-    assert sum("budget that 2 ranks share" in line for line in lines) == 2
+    assert sum("budget that 2 ranks share" in line for line in lines) == 2, tiered.outside.stderr
     for rank in range(2):
         stats = json.loads((tiered.folder / f"stats.json.rank{rank}").read_text())
         assert (stats["rank"], stats["ranks"]) == (rank, 2)

@@ -135,7 +135,7 @@ def walk(second):
 
 @scenario
 def each_wait_left_out():
-    """Last, since it damages tensors. Notes whether each kind of wait is missed."""
+    """Last, since it damages tensors. Notes after how many tries each kind of wait is missed."""
     second = torch.Stream(DEVICE)
     if CUDA:
         return walk(second)
@@ -144,7 +144,8 @@ def each_wait_left_out():
     sound, missed = walk(second), {}
     for kind in sim.take_waits():
         sim.leave_out(kind)
-        missed[kind] = any(walk(second) != sound for _ in range(8))
+        # Some faults show only if the disk is quicker than the device at the right moment.
+        missed[kind] = next((n for n in range(1, 41) if walk(second) != sound), None)
     sim.leave_out("")
     note(missed=missed)
     return sound
