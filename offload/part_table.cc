@@ -10,13 +10,13 @@ void PartTable::add(PartId id, const Part& part) {
   if (index(id) >= parts_.size()) parts_.resize(index(id) + 1);
   (*this)[id] = part;
   count(part, 1);
-  check();
+  changed(id);
 }
 
 void PartTable::remove(PartId id) {
   count((*this)[id], -1);
   (*this)[id] = {};
-  check();
+  changed(id);
 }
 
 void PartTable::apply(PartId id, Trigger trigger) {
@@ -31,7 +31,7 @@ void PartTable::apply(PartId id, Trigger trigger) {
   count(part, 1);
   if (trigger == Trigger::kRead) figures(index(part.tier) + 1).read += part.size;
   if (trigger == Trigger::kWritten) figures(index(part.tier) + 1).written += part.size;
-  check();
+  changed(id);
 }
 
 void PartTable::set_lifetime(PartId id, Lifetime lifetime) {
@@ -67,6 +67,11 @@ TierFigures& PartTable::figures(std::size_t level) {
     holdings_.resize(level + 1);
   }
   return tiers_[level];
+}
+
+void PartTable::changed(PartId id) {
+  check();
+  if (watcher_) watcher_(id, (*this)[id]);
 }
 
 void PartTable::check() const {

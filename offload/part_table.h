@@ -4,6 +4,8 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <utility>
 #include <vector>
 
 #include "tierline/offload/part_state.h"
@@ -45,6 +47,10 @@ class PartTable {
     bool copy_served = false;   // It has been evicted since its last write began.
   };
 
+  // Is told of each part that has been added or removed, or has changed its state. May be empty.
+  using Watcher = std::function<void(PartId, const Part&)>;
+  void watch(Watcher watcher) { watcher_ = std::move(watcher); }
+
   Part& operator[](PartId id) { return parts_[index(id)]; }
   const Part& operator[](PartId id) const { return parts_[index(id)]; }
 
@@ -71,9 +77,11 @@ class PartTable {
  private:
   void count(const Part& part, std::int64_t sign);
   TierFigures& figures(std::size_t level);
+  void changed(PartId id);
   void check() const;
 
   std::vector<Part> parts_;
+  Watcher watcher_;
   Bytes live_;
   Bytes locked_;
   Holdings holdings_{1};
