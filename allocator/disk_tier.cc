@@ -59,10 +59,8 @@ class DiskTier::FileExtent final : public Extent {
   }
 
   void read(Bytes offset, std::span<const Range> into) const override {
-    Bytes wanted;
-    for (const Range range : into) wanted += Bytes::of(range.size());
     try {
-      if (file_->bytes.read(offset_ + offset, into) < wanted) {
+      if (file_->bytes.read(offset_ + offset, into) < size_of(into)) {
         throw std::system_error(ENODATA, std::generic_category());
       }
     } catch (const std::system_error& error) {

@@ -19,6 +19,12 @@ class TierFull : public Error {
   using Error::Error;
 };
 
+inline Bytes size_of(std::span<const Range> ranges) {
+  Bytes sum;
+  for (const Range range : ranges) sum += Bytes::of(range.size());
+  return sum;
+}
+
 // A copy's place in a tier. The place is not reused until the last owner lets go, which is how a
 // forked child's view of it stays whole. Transfers are in whole pages, and throw Error.
 class Extent {

@@ -18,6 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr Bytes kLeastRate(1'000'000);
+
 // Reads a size that must have room for at least one frame.
 Bytes read_capacity(std::string_view text, Bytes whole) {
   const Bytes size = Bytes::parse(text, whole);
@@ -52,6 +54,10 @@ void add_spill(Options& options, std::string_view value) {
     }
     options.spill.push_back(std::move(folder));
   }
+}
+
+void set_spill_rate(Options& options, std::string_view value) {
+  options.spill_rate = read_rate(value);
 }
 
 void set_policy(Options& options, std::string_view value) {
@@ -115,10 +121,11 @@ struct Option {
   void (*apply)(Options&, std::string_view);
 };
 
-constexpr std::array<Option, 11> kOptions = {{
+constexpr std::array<Option, 12> kOptions = {{
     {"ram", "TIERLINE_RAM", set_ram},
     {"vram", "TIERLINE_VRAM", set_vram},
     {"spill", "TIERLINE_SPILL", add_spill},
+    {"spill_rate", "TIERLINE_SPILL_RATE", set_spill_rate},
     {"policy", "TIERLINE_POLICY", set_policy},
     {"host_optimizer", "TIERLINE_HOST_OPTIMIZER", set_host_optimizer},
     {"trace", "TIERLINE_TRACE", set_trace},
@@ -150,12 +157,30 @@ std::vector<Setting> settings_for(const Option& option, std::span<const Setting>
 
 }  // namespace
 
+Bytes read_rate(std::string_view text) {
+  const std::string_view typed = detail::trim(text);
+  std::string_view size = typed;
+  if (detail::lower(size).ends_with("/s")) size = detail::trim(size.substr(0, size.size() - 2));
+  if (size.find_first_of("%/") != std::string_view::npos) {
+    throw Error(std::format("'{}' is not in bytes per second; write a rate such as 500M/s", typed));
+  }
+  const Bytes rate = Bytes::parse(size);
+  if (rate >= kLeastRate) return rate;
+  if (rate > Bytes() && size.find_first_not_of("0123456789.") == std::string_view::npos) {
+    throw Error(std::format("'{0}' has no unit, so it means {1} bytes a second; did you mean {1}M?",
+                            typed, size));
+  }
+  throw Error(
+      std::format("'{}' is only {} a second, too slow to get anywhere; write a rate such as 500M/s",
+                  typed, rate.str()));
+}
+
 Options resolve_options(std::span<const Setting> settings) {
   for (const Setting& setting : settings) {
     if (std::ranges::count(kOptions, keyword_of(setting), &Option::keyword) == 0) {
       throw Error(
-          std::format("'{}' is not an option; the options are ram, vram, spill, policy, "
-                      "host_optimizer, trace, stats and quiet",
+          std::format("'{}' is not an option; the options are ram, vram, spill, spill_rate, "
+                      "policy, host_optimizer, trace, stats and quiet",
                       setting.name));
     }
   }

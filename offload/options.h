@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tierline/allocator/units.h"
@@ -26,6 +27,8 @@ struct Options {
   std::string vram;
   // Checked and absolute. Empty if none was given and the machine has no usable default.
   std::vector<SpillFolder> spill;
+  // Per second, for each of those folders and each process, reads and writes together.
+  std::optional<Bytes> spill_rate;
   PolicyKind policy = PolicyKind::kAuto;
   bool host_optimizer = false;
   std::filesystem::path trace;  // Absolute, or empty for none. So is `stats`.
@@ -37,6 +40,9 @@ struct Setting {
   std::string name;
   std::string value;
 };
+
+// Bytes per second, as people type them: 500M, or 500M/s. Throws Error.
+Bytes read_rate(std::string_view text);
 
 // Takes each option from `settings`, else from its variable, else its default. Throws Error.
 Options resolve_options(std::span<const Setting> settings);

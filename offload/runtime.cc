@@ -9,6 +9,7 @@
 #include "tierline/allocator/disk_tier.h"
 #include "tierline/allocator/os/mappings.h"
 #include "tierline/allocator/os/process.h"
+#include "tierline/allocator/paced_tier.h"
 #include "tierline/offload/libc/interpose.h"
 
 namespace tierline {
@@ -59,6 +60,8 @@ void Runtime::configure(const Options& options) {
   for (const SpillFolder& folder : options.spill) {
     tiers.push_back(std::make_unique<DiskTier>(
         folder.path, folder.limit, allowance_.ledger().quota(folder.path, folder.limit)));
+    if (!options.spill_rate) continue;
+    tiers.back() = std::make_unique<PacedTier>(std::move(tiers.back()), *options.spill_rate);
   }
   const Lock lock = enter();
   options_ = options;

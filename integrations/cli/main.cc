@@ -33,6 +33,8 @@ void add_tier_settings(CLI::App& app) {
 
 void add_job_settings(CLI::App& app) {
   add_setting(app, "--vram", "SIZE", "Memory reserved on each GPU: 20G, 50% [what can be spared]");
+  add_setting(app, "--spill-rate", "SIZE",
+              "The most that a process reads and writes in each spill folder: 500M/s [no limit]");
   add_setting(app, "--policy", "auto|plan|lru", "What decides which data moves [auto]");
   app.add_flag("--host-optimizer")
       ->description("Swap torch's Adam, AdamW and SGD for Tierline's; rounding differs")

@@ -46,6 +46,7 @@ void export_options(const Options& options) {
     if (folder.limit) spill += std::format(":{}", folder.limit->count());
   }
   if (!spill.empty()) set("TIERLINE_SPILL", spill);
+  if (options.spill_rate) set("TIERLINE_SPILL_RATE", std::to_string(options.spill_rate->count()));
   set("TIERLINE_POLICY", policy_name(options.policy));
   if (options.host_optimizer) set("TIERLINE_HOST_OPTIMIZER", "1");
   if (!options.trace.empty()) set("TIERLINE_TRACE", options.trace);

@@ -10,6 +10,7 @@
 #include "support/pages.h"
 #include "support/scratch_tree.h"
 #include "tierline/allocator/disk_tier.h"
+#include "tierline/allocator/paced_tier.h"
 
 namespace tierline {
 namespace {
@@ -31,10 +32,14 @@ std::unique_ptr<Tier> make_disk(const std::filesystem::path& folder, std::option
   return tier;
 }
 
+std::unique_ptr<Tier> make_paced(const std::filesystem::path& folder, std::optional<Bytes> limit) {
+  return std::make_unique<PacedTier>(make_disk<true>(folder, limit), GiB(1));
+}
+
 void PrintTo(const Kind& kind, std::ostream* out) { *out << kind.name; }
 
 constexpr std::array kDisks{Kind{"DirectDisk", make_disk<true>},
-                            Kind{"BufferedDisk", make_disk<false>}};
+                            Kind{"BufferedDisk", make_disk<false>}, Kind{"PacedDisk", make_paced}};
 
 void store(const Extent& extent, std::uint64_t seed) {
   const Pages pages(kSize);
@@ -114,6 +119,23 @@ TEST_P(AnyTier, OnceDetachedItNeverWritesWhereTheParentDoes) {
   const std::shared_ptr<Extent> own = stored(2);
   EXPECT_TRUE(stores(*inherited, 1));
   EXPECT_TRUE(stores(*own, 2));
+}
+
+TEST(PacedTier, ReadsAndWritesOfAllThreadsShareItsRate) {
+  const ScratchTree folder;
+  PacedTier tier(make_disk<true>(folder.root(), std::nullopt), kSize * 100);
+  const auto start = std::chrono::steady_clock::now();
+  std::array<std::jthread, 4> threads;
+  const std::array extents{tier.reserve(kSize), tier.reserve(kSize), tier.reserve(kSize),
+                           tier.reserve(kSize)};
+  for (std::size_t at = 0; at < threads.size(); ++at) {
+    threads[at] = std::jthread([&extent = *extents[at], at] {
+      store(extent, at);
+      EXPECT_TRUE(stores(extent, at));
+    });
+  }
+  for (std::jthread& thread : threads) thread.join();
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(80));
 }
 
 TEST_P(FolderTier, NoFileIsEverVisible) {

@@ -73,6 +73,19 @@ TEST(OptionParser, SpillFoldersAddUpAndReplaceTheVariable) {
   EXPECT_THAT(refusal({{"spill", a + ":1,5G"}}), HasSubstr("comma"));
 }
 
+TEST(OptionParser, ARateIsASizeWithOrWithoutPerSecond) {
+  EXPECT_EQ(resolve({}).spill_rate, std::nullopt);
+  const ScopedVariable rate("TIERLINE_SPILL_RATE", "1G/min");
+  EXPECT_THAT(refusal({}), HasSubstr("not in bytes per second"));
+  for (const char* text : {"500M", "500M/s", " 500 MiB /S ", "524288000"}) {
+    EXPECT_EQ(resolve({{"--spill-rate", text}}).spill_rate, MiB(500));
+  }
+  EXPECT_THAT(refusal({{"spill_rate", "500/s"}}), HasSubstr("mean 500M?"));
+  EXPECT_THAT(refusal({{"spill_rate", "0"}}), HasSubstr("too slow"));
+  EXPECT_THAT(refusal({{"spill_rate", "50%"}}), HasSubstr("such as 500M/s"));
+  EXPECT_THAT(refusal({{"spill_rate", "fast"}}), StartsWith("spill_rate: cannot read 'fast'"));
+}
+
 TEST(OptionParser, OutputPathsAreCheckedAtOnceAndNotCreated) {
   const ScratchTree tree;
   const std::string file = tree.root() / "out";

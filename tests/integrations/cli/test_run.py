@@ -57,11 +57,13 @@ def test_the_environment_gains_only_what_tierline_needs():
 def test_options_mean_the_same_to_every_process_of_the_job(tmp_path):
     for name in ("a, b", "c:1G"):
         (tmp_path / name).mkdir()
-    options = ("--ram=1.5g", "--spill", "a, b:2G", "--spill", "c:1G", "--stats", "s.json", "--")
+    options = ("--ram=1.5g", "--spill", "a, b:2G", "--spill", "c:1G", "--stats", "s.json")
+    options += ("--spill-rate", "500M/s", "--")
     outer = variables_of(*RUN, *options, cwd=tmp_path)
     assert outer["TIERLINE_RAM"] == str(3 << 29)
     assert outer["TIERLINE_SPILL"] == f"{tmp_path}/a, b/:{2 << 30},{tmp_path}/c:1G/"
     assert outer["TIERLINE_STATS"] == f"{tmp_path}/s.json"
+    assert outer["TIERLINE_SPILL_RATE"] == str(500 << 20)
 
     nested = variables_of(*RUN, *options, "env", "-C", "/", *RUN, "--", cwd=tmp_path)
     for name in ("TIERLINE_RAM", "TIERLINE_SPILL", "TIERLINE_STATS", "LD_PRELOAD", "PYTHONPATH"):
