@@ -11,9 +11,9 @@
 
 #include "tierline/allocator/arena.h"
 #include "tierline/allocator/geometry.h"
+#include "tierline/allocator/id_pool.h"
 #include "tierline/allocator/small_heap.h"
 #include "tierline/allocator/tier.h"
-#include "tierline/offload/id_pool.h"
 #include "tierline/profiler/event.h"
 
 namespace tierline {

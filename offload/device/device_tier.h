@@ -15,8 +15,8 @@
 #include <string>
 #include <thread>
 
+#include "tierline/allocator/id_pool.h"
 #include "tierline/offload/device/staging.h"
-#include "tierline/offload/id_pool.h"
 #include "tierline/offload/options.h"
 #include "tierline/offload/scheduler.h"
 #include "tierline/offload/statistics.h"

@@ -12,9 +12,9 @@
 #include <mutex>
 #include <vector>
 
+#include "tierline/allocator/id_pool.h"
 #include "tierline/offload/checkpoint/snapshot.h"
 #include "tierline/offload/device/pinned_arena.h"
-#include "tierline/offload/id_pool.h"
 #include "tierline/offload/link_meter.h"
 #include "tierline/offload/part_table.h"
 #include "tierline/offload/transfers.h"

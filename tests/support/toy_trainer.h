@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "tierline/offload/id_pool.h"
+#include "tierline/allocator/id_pool.h"
 #include "tierline/profiler/event.h"
 
 namespace tierline {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "tierline/offload/id_pool.h"
+#include "tierline/allocator/id_pool.h"
 #include "tierline/offload/scheduler.h"
 
 namespace tierline {
