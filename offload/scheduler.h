@@ -35,6 +35,7 @@ class Scheduler {
   Scheduler(Mover& mover, PolicyKind policy, Bytes history);
 
   void set_policy(PolicyKind policy);
+  void watch_parts(PartTable::Watcher watcher) { parts_.watch(std::move(watcher)); }
 
   // The job's clock, for events: it stands still while a thread waits.
   [[nodiscard]] Duration job_time();
