@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tierline/allocator/os/seam.h"
@@ -22,6 +23,8 @@ std::atomic<Runtime*> current;
 
 // The runtime that was prepared for the fork under way on this thread.
 thread_local Runtime* forking = nullptr;
+
+thread_local NameId current_module = NameId::kNone;
 
 void before_fork() {
   forking = running();
@@ -74,6 +77,7 @@ void set_running(Runtime* runtime) {
 
 using tierline::Bytes;
 using tierline::keep_text;
+using tierline::NameId;
 using tierline::or_stop;
 using tierline::Phase;
 using tierline::running;
@@ -173,10 +177,13 @@ bool tierline_fault(const void* address, bool write) noexcept {
 
 void* tierline_allocate_tensor(std::size_t size, TierlineScope* scope,
                                TierlinePhase phase) noexcept {
+  // A small tensor has no name, and is not worth the lookup.
+  const NameId module =
+      Bytes::of(size) < tierline::kSmallestBlock ? NameId::kNone : tierline::current_module;
   return or_stop([&](Runtime& runtime) {
     auto id = static_cast<ScopeId>(scope != nullptr ? scope->id : 0);
     void* memory = runtime.allocate_tensor(Bytes::of(size), scope != nullptr ? &id : nullptr,
-                                           static_cast<Phase>(phase));
+                                           static_cast<Phase>(phase), module);
     if (scope != nullptr) scope->id = tierline::index(id);
     return memory;
   });
@@ -195,7 +202,8 @@ void tierline_begin_operator(TierlineScope* scope, std::uint32_t id, TierlinePha
                              const TierlineOperand* operands, std::size_t count) noexcept {
   scope->id = or_stop([&](Runtime& runtime) {
     return tierline::index(runtime.begin_operator(static_cast<tierline::OperatorId>(id),
-                                                  static_cast<Phase>(phase), {operands, count}));
+                                                  static_cast<Phase>(phase), {operands, count},
+                                                  tierline::current_module));
   });
 }
 
@@ -204,6 +212,22 @@ void tierline_end_operator(TierlineScope* scope) noexcept {
 }
 
 std::size_t tierline_group_size() noexcept { return running()->group_size().size(); }
+
+bool tierline_tracing() noexcept {
+  return or_stop([](Runtime& runtime) { return !runtime.options().trace.empty(); });
+}
+
+std::uint32_t tierline_name_id(const char* name) noexcept {
+  return or_stop([&](Runtime& runtime) { return std::to_underlying(runtime.name_id(name)); });
+}
+
+std::uint32_t tierline_set_module(std::uint32_t name) noexcept {
+  return std::to_underlying(std::exchange(tierline::current_module, NameId{name}));
+}
+
+void tierline_label(const void* address, std::size_t size, std::uint32_t name) noexcept {
+  or_stop([&](Runtime& runtime) { runtime.label(address, size, NameId{name}); });
+}
 
 bool tierline_pressed() noexcept {
   return running() != nullptr && or_stop([](Runtime& runtime) { return runtime.pressed(); });

@@ -126,6 +126,20 @@ void tierline_end_operator(TierlineScope* scope) noexcept;
 // How many operand bytes one call of an operator that can be split should name.
 std::size_t tierline_group_size() noexcept;
 
+// ---- Names from the job's model, for traces
+
+// Whether the options ask for a trace.
+bool tierline_tracing() noexcept;
+
+// A new number for the path of a module or a parameter. Never 0.
+std::uint32_t tierline_name_id(const char* name) noexcept;
+
+// Says which module this thread is in from now on, or 0 for none. Returns the one before.
+std::uint32_t tierline_set_module(std::uint32_t name) noexcept;
+
+// Says that the range holds a parameter. Ignores memory that is not a block of its own or a file's.
+void tierline_label(const void* address, std::size_t size, std::uint32_t name) noexcept;
+
 // ---- Deferred work
 
 // Does that work, unless it has been started already. It must not need Python's lock.

@@ -1,5 +1,6 @@
 #include "tierline/offload/reporter.h"
 
+#include <algorithm>
 #include <format>
 #include <ranges>
 
@@ -26,34 +27,42 @@ bool Reporter::claim(Ledger& ledger, bool has_tensors, BlockTable& blocks) {
 }
 
 void Reporter::after_fork_in_child() {
-  trace_.reset();
+  recorder_.reset();
   suffix_.reset();
   claimed_ = has_tensors_;
 }
 
 void Reporter::start_trace(BlockTable& blocks) {
-  if (trace_) trace_->flush();
-  trace_.reset();
+  end_trace();
   if (!suffix_ || options_.trace.empty()) return;
-  TraceWriter& trace = trace_.emplace(options_.trace.string() + *suffix_);
-  for (const std::string& name : operators_) trace.name_operator(name);
+  Recorder& recorder =
+      recorder_.emplace(options_.trace.string() + *suffix_, start_, memory_, scheduler_);
   blocks.for_each([&](PartId id, const BlockTable::Part& part) {
     const Block& block = *part.block;
-    if (id != block.parts.front().part || blocks.find(block.range.data()) != &block) return;
-    trace.write({.kind = Event::Kind::kAllocate, .origin = block.origin, .items = block.parts});
+    if (id == block.parts.front().part && blocks.find(block.range.data()) == &block) {
+      recorder.record_existing(block);
+    }
   });
+  TraceWriter& trace = recorder.trace();
+  for (const std::string& name : operators_) trace.name_operator(name);
+  for (const std::string& name : names_) trace.add_name(name);
+}
+
+void Reporter::end_trace() {
+  if (recorder_) recorder_->trace().finish();
+  recorder_.reset();
 }
 
 OperatorId Reporter::name_operator(std::string_view name) {
-  if (trace_) trace_->name_operator(name);
+  if (recorder_) recorder_->trace().name_operator(name);
   operators_.emplace_back(name);
   return static_cast<OperatorId>(operators_.size() - 1);
 }
 
-void Reporter::record(Event event) {
-  if (!trace_) return;
-  event.time -= start_;
-  trace_->write(event);
+NameId Reporter::add_name(std::string_view name) {
+  if (recorder_) recorder_->trace().add_name(name);
+  names_.emplace_back(name);
+  return static_cast<NameId>(names_.size());
 }
 
 void Reporter::count(const Block& block, std::int64_t sign, const Holdings& holdings) {
@@ -69,6 +78,11 @@ void Reporter::count(const Block& block, std::int64_t sign, const Holdings& hold
 
 void Reporter::sample(Bytes resident, Bytes frames) {
   if (sampling_) figures_.other.set(resident - frames + mallocs_);
+}
+
+void Reporter::note_conditions(Bytes budget, Bytes capacity, Duration mover_cpu) {
+  if (sampling_ || reserved_ == Bytes()) reserved_ = std::max(budget - capacity, Bytes());
+  if (recorder_) recorder_->note_conditions(budget, reserved_, mover_cpu);
 }
 
 Statistics Reporter::statistics(Duration now) const {
@@ -87,7 +101,7 @@ void Reporter::finish(const Statistics& statistics) {
                            std::views::join_with(summarise(statistics), "\ntierline: " + prefix));
     os::say(prefix + text);
   }
-  if (trace_) trace_->flush();
+  end_trace();
   if (options_.stats.empty()) return;
   const std::filesystem::path path = options_.stats.string() + suffix_.value_or("");
   os::append(os::create_file(path), to_json(statistics) + '\n', path);

@@ -9,17 +9,17 @@
 #include <string_view>
 #include <vector>
 
-#include "tierline/offload/block_table.h"
 #include "tierline/offload/ledger.h"
 #include "tierline/offload/options.h"
+#include "tierline/offload/recorder.h"
 #include "tierline/offload/statistics.h"
-#include "tierline/profiler/trace.h"
 
 namespace tierline {
 
 class Reporter {
  public:
-  explicit Reporter(Duration now) : start_(now) {}
+  Reporter(HostMemory& memory, Scheduler& scheduler)
+      : memory_(memory), scheduler_(scheduler), start_(memory.now()) {}
 
   void configure(const Options& options, BlockTable& blocks);
   // Whether this process reports. The first call decides, and starts the trace.
@@ -27,10 +27,13 @@ class Reporter {
   void after_fork_in_child();
 
   OperatorId name_operator(std::string_view name);
-  void record(Event event);
+  NameId add_name(std::string_view name);
+  // Null unless a trace is being recorded.
+  Recorder* recorder() { return recorder_ ? &*recorder_ : nullptr; }
   // A block has come (1) or is going (-1).
   void count(const Block& block, std::int64_t sign, const Holdings& holdings);
   void sample(Bytes resident, Bytes frames);
+  void note_conditions(Bytes budget, Bytes capacity, Duration mover_cpu);
   // What exit adds is not memory that the job needs beside its tensors.
   void stop_sampling() { sampling_ = false; }
 
@@ -42,7 +45,10 @@ class Reporter {
 
  private:
   void start_trace(BlockTable& blocks);
+  void end_trace();
 
+  HostMemory& memory_;
+  Scheduler& scheduler_;
   Duration start_;
   Options options_;
   bool claimed_ = false;
@@ -51,9 +57,11 @@ class Reporter {
   const Ledger* ledger_ = nullptr;  // From the claim on.
   std::optional<std::string> suffix_;
   std::vector<std::string> operators_;
-  std::optional<TraceWriter> trace_;
+  std::vector<std::string> names_;
+  std::optional<Recorder> recorder_;
   Statistics figures_;
   Bytes mallocs_;
+  Bytes reserved_;
 };
 
 }  // namespace tierline

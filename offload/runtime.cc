@@ -37,7 +37,7 @@ Runtime::Runtime(const Options& options, const MakeLedger& make_ledger)
                .drop_copies = [this] { forks_.reap(); }}),
       scheduler_(memory_, options.policy, history_size(options.ram)),
       allowance_(make_ledger(memory_.arena().size()), memory_, scheduler_),
-      reporter_(memory_.now()) {
+      reporter_(memory_, scheduler_) {
   configure(options);
 }
 
@@ -135,6 +135,7 @@ void Runtime::report() {
     return;
   const Statistics figures = statistics();
   const Lock lock(mutex_);
+  note_conditions();
   reporter_.finish(figures);
 }
 
@@ -145,18 +146,24 @@ Runtime::Lock Runtime::enter() {
   return lock;
 }
 
-void Runtime::observe(Event event, PartState state) {
+void Runtime::observe(Event event, PartState state, NameId module) {
   event.time = scheduler_.job_time();
-  reporter_.record(event);
+  if (Recorder* recorder = reporter_.recorder()) recorder->record(event, module);
   scheduler_.observe(event, state, kMappedFiles);
 }
 
+void Runtime::note_conditions() {
+  reporter_.note_conditions(allowance_.budget(), allowance_.capacity(),
+                            memory_.cpu_time() + monitor_cpu_);
+}
+
 void Runtime::settle() {
+  if (Recorder* recorder = reporter_.recorder()) recorder->note_stall(std::nullopt);
   scheduler_.pump();
   threads_->progress.notify_all();
 }
 
-void Runtime::wait(Lock& lock, const std::function<bool()>& done) {
+void Runtime::wait(Lock& lock, const std::function<bool()>& done, std::optional<PartId> part) {
   if (done()) return;
   scheduler_.begin_wait();
   wait_for_others(lock, [&] {
@@ -165,6 +172,7 @@ void Runtime::wait(Lock& lock, const std::function<bool()>& done) {
     return false;
   });
   scheduler_.end_wait();
+  if (Recorder* recorder = reporter_.recorder()) recorder->note_stall(part);
 }
 
 void Runtime::wait_for_others(Lock& lock, const std::function<bool()>& done) {
@@ -201,6 +209,9 @@ void Runtime::monitor() {
     // Copies for a save go as soon as the disk has taken them.
     allowance_.enforce(reporter_.has_tensors() && memory_.frozen().copied() == Bytes());
     reporter_.sample(allowance_.balance().resident, memory_.dram().held());
+    if (reporter_.recorder() != nullptr && reporter_.recorder()->wants_conditions()) {
+      note_conditions();
+    }
     forks_.reap();
     if (memory_.now() >= next_release) {
       memory_.dram().release_idle();

@@ -52,7 +52,7 @@ class Runtime final : public Host {
 
   // What follows is described in api.h.
   void* allocate(Bytes size, bool zeroed);
-  void* allocate_tensor(Bytes size, ScopeId* scope, Phase phase);
+  void* allocate_tensor(Bytes size, ScopeId* scope, Phase phase, NameId module = {});
   void* map_file(int descriptor, Bytes offset, Bytes size);
   void free(void* pointer);
   Bytes usable_size(const void* pointer);
@@ -69,9 +69,13 @@ class Runtime final : public Host {
 
   [[nodiscard]] bool wants_operators() const { return watching_.load(std::memory_order_relaxed); }
   OperatorId operator_id(std::string_view name);
-  ScopeId begin_operator(OperatorId op, Phase phase, std::span<const TierlineOperand> operands);
+  ScopeId begin_operator(OperatorId op, Phase phase, std::span<const TierlineOperand> operands,
+                         NameId module = {});
   void end_operator(ScopeId scope);
   [[nodiscard]] Bytes group_size() const { return memory_.geometry().part * 8; }
+
+  NameId name_id(std::string_view name);
+  void label(const void* address, std::size_t size, NameId name);
 
   bool pressed();
   bool defer(std::uint64_t id, std::span<TierlineOperand> operands, TierlineDeferred run);
@@ -130,9 +134,11 @@ class Runtime final : public Host {
   enum class Runner : std::uint8_t { kCaller, kDeputy };
 
   Lock enter();
-  void observe(Event event, PartState state = PartState::kEmpty);
+  void observe(Event event, PartState state = PartState::kEmpty, NameId module = {});
+  void note_conditions();
   void settle();
-  void wait(Lock& lock, const std::function<bool()>& done);
+  // A stall, which a trace puts down to `part`.
+  void wait(Lock& lock, const std::function<bool()>& done, std::optional<PartId> part = {});
   // The same for what is no stall.
   void wait_for_others(Lock& lock, const std::function<bool()>& done);
   void acquire(Lock& lock, const void* address, std::size_t size, bool write);
@@ -149,7 +155,8 @@ class Runtime final : public Host {
   bool go_backstage(Lock& lock, const TierlineOperand& operand);
   void run_errands();
 
-  Block* create(Bytes size, Origin origin, bool zeroed, ScopeId* scope = nullptr, Phase phase = {});
+  Block* create(Bytes size, Origin origin, bool zeroed, ScopeId* scope = nullptr, Phase phase = {},
+                NameId module = {});
   void destroy(Block& block);
   Bytes room_for_copies();
   void* allocate_small(Bytes size);

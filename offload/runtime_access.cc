@@ -11,6 +11,22 @@ namespace {
 
 constexpr std::size_t kReadAhead = 2;
 
+// Notes the pages that an operand covers, unless they are all that the part has in use.
+void narrow(Item& item, const BlockTable::Part& part, const TierlineOperand& operand) {
+  const Block& block = *part.block;
+  const auto place = [&](const void* address) {
+    const Range whole = contains(block.backstage, address) ? block.backstage : block.range;
+    return Bytes(static_cast<const std::byte*>(address) - whole.data());
+  };
+  const Bytes start = place(part.range.data());
+  const Bytes used = std::min(Bytes::of(part.range.size()), block.size - start);
+  const Bytes from = kPage * (std::max(place(operand.address) - start, Bytes()) / kPage);
+  const Bytes to = std::min(place(operand.address) + Bytes::of(operand.size) - start, used);
+  if (to <= from || (from == Bytes() && to == used)) return;
+  item.offset = from;
+  item.size = to.round_up(kPage) - from;
+}
+
 }  // namespace
 
 OperatorId Runtime::operator_id(std::string_view name) {
@@ -18,8 +34,23 @@ OperatorId Runtime::operator_id(std::string_view name) {
   return reporter_.name_operator(name);
 }
 
+NameId Runtime::name_id(std::string_view name) {
+  const Lock lock = enter();
+  return reporter_.add_name(name);
+}
+
+void Runtime::label(const void* address, std::size_t size, NameId name) {
+  const Lock lock = enter();
+  const Block* block = memory_.blocks().find(address);
+  Recorder* recorder = reporter_.recorder();
+  // A slab holds other tensors too.
+  if (recorder == nullptr || block == nullptr || block->origin == Origin::kSlab) return;
+  recorder->trace().write(
+      Label{.name = name, .items = memory_.blocks().overlapping(address, size)});
+}
+
 ScopeId Runtime::begin_operator(OperatorId op, Phase phase,
-                                std::span<const TierlineOperand> operands) {
+                                std::span<const TierlineOperand> operands, NameId module) {
   Lock lock = enter();
   for (const TierlineOperand& each : operands)
     reach(lock, each.address, each.size, Runner::kCaller);
@@ -35,11 +66,14 @@ ScopeId Runtime::begin_operator(OperatorId op, Phase phase,
                         .operand = static_cast<std::uint16_t>(at),
                         .trainable = operand.trainable,
                         .written = operand.written});
+      if (reporter_.recorder() != nullptr)
+        narrow(items_.back(), memory_.blocks()[item.part], operand);
     }
   }
   if (items_.empty()) return ScopeId::kNone;
   const ScopeId scope = scopes_.take();
-  observe({.kind = Event::Kind::kBegin, .scope = scope, .phase = phase, .op = op, .items = items_});
+  observe({.kind = Event::Kind::kBegin, .scope = scope, .phase = phase, .op = op, .items = items_},
+          {}, module);
   settle();
   return scope;
 }
@@ -153,8 +187,14 @@ void Runtime::await(Lock& lock, const void* address, std::size_t size, bool writ
                                            [this] { return room_for_copies(); });
   };
   settle();
-  wait(lock,
-       [&] { return std::ranges::all_of(memory_.blocks().overlapping(address, size), ready); });
+  const auto first_missing = [&] {
+    const std::span<const Item> items = memory_.blocks().overlapping(address, size);
+    const auto found = std::ranges::find_if_not(items, ready);
+    return found == items.end() ? std::nullopt : std::optional(found->part);
+  };
+  if (const std::optional<PartId> missing = first_missing()) {
+    wait(lock, [&] { return !first_missing(); }, missing);
+  }
   for (const Item& item : memory_.blocks().overlapping(address, size)) {
     if (!write || !scheduler_.is_locked(item.part)) continue;
     if (!is_writable(scheduler_.state(item.part))) {

@@ -35,13 +35,13 @@ void* Runtime::allocate(Bytes size, bool zeroed) {
   return block != nullptr ? block->range.data() : nullptr;
 }
 
-void* Runtime::allocate_tensor(Bytes size, ScopeId* scope, Phase phase) {
+void* Runtime::allocate_tensor(Bytes size, ScopeId* scope, Phase phase, NameId module) {
   if (size <= Bytes()) return nullptr;
   if (!wants_operators()) weigh_allocation(size);
   if (size < kSmallestBlock) return allocate_small(size);
   const bool empty = leaves_empty;
   const Lock lock = enter();
-  const Block* block = create(size, Origin::kTensor, empty, scope, phase);
+  const Block* block = create(size, Origin::kTensor, empty, scope, phase, module);
   return block != nullptr ? block->range.data() : nullptr;
 }
 
@@ -94,7 +94,8 @@ bool Runtime::movable(const void* address) {
   return block != nullptr && block->movable;
 }
 
-Block* Runtime::create(Bytes size, Origin origin, bool zeroed, ScopeId* scope, Phase phase) {
+Block* Runtime::create(Bytes size, Origin origin, bool zeroed, ScopeId* scope, Phase phase,
+                       NameId module) {
   if (origin != Origin::kMalloc) reporter_.claim(allowance_.ledger(), true, memory_.blocks());
   const auto [block, state] = memory_.create(size, origin, zeroed);
   if (block == nullptr) return nullptr;
@@ -104,7 +105,7 @@ Block* Runtime::create(Bytes size, Origin origin, bool zeroed, ScopeId* scope, P
            .phase = phase,
            .origin = origin,
            .items = block->parts},
-          origin == Origin::kFile ? PartState::kStored : state);
+          origin == Origin::kFile ? PartState::kStored : state, module);
   // Early enough that the steps are known by the time that memory runs short.
   if (scheduler_.parts().live() * 2 > allowance_.capacity()) watching_ = true;
   if (origin != Origin::kFile) settle();

@@ -19,7 +19,10 @@ enum class Origin : std::uint8_t { kTensor, kSlab, kFile, kMalloc };
 
 struct Item {
   PartId part{};
-  Bytes size;                 // Of an allocated part.
+  // Of an allocated part. In a recorded beginning: the pages of the part that the operand covers,
+  // from `offset` on, or zero for all of them.
+  Bytes size;
+  Bytes offset;
   std::uint16_t operand = 0;  // Which of an operator's operands the part belongs to.
   bool trainable = false;     // That operand is a leaf that requires a gradient.
   bool written = false;       // Its schema says so. Good for simulation, but never to be trusted.

@@ -55,7 +55,7 @@ class FixedRuntime {
               .resident = held,
               .job_pressed = owner_.job_pressed};
     }
-    std::optional<std::string> claim_report(bool /*has_tensors*/) override { return std::nullopt; }
+    std::optional<std::string> claim_report(bool /*has_tensors*/) override { return ""; }
     std::unique_ptr<Ledger> for_child() override { return std::make_unique<FixedLedger>(owner_); }
 
    private:
