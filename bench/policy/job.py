@@ -57,7 +57,7 @@ STATIC = {
 UNSEEN = {
     "switch-large": Job(partial(switch, 512, 6, 8, 8, 96), FUSED),
     "bert-large": Job(partial(bert, 256, 16, 10, 320), FUSED),
-    "treelstm-large": Job(partial(trees.by_level, 512, 30, 512, 48), FUSED),
+    "treelstm-large": Job(partial(trees.by_level, 512, 8, 864, 48), FUSED),
 }
 
 
