@@ -56,6 +56,13 @@ constexpr Bytes KiB(std::int64_t n) { return Bytes(n << 10); }
 constexpr Bytes MiB(std::int64_t n) { return Bytes(n << 20); }
 constexpr Bytes GiB(std::int64_t n) { return Bytes(n << 30); }
 
+constexpr double ratio(Bytes part, Bytes whole) {
+  return static_cast<double>(part.count()) / static_cast<double>(whole.count());
+}
+constexpr Bytes scaled(Bytes size, double factor) {
+  return Bytes(static_cast<std::int64_t>(static_cast<double>(size.count()) * factor));
+}
+
 inline constexpr Bytes kPage = KiB(4);
 inline constexpr Bytes kHugePage = MiB(2);
 
@@ -63,6 +70,10 @@ inline constexpr Bytes kHugePage = MiB(2);
 using Duration = std::chrono::nanoseconds;
 
 constexpr double seconds(Duration span) { return std::chrono::duration<double>(span).count(); }
+// How long `size` takes at `speed`, in bytes per second.
+constexpr Duration time_for(Bytes size, double speed) {
+  return Duration(static_cast<std::int64_t>(static_cast<double>(size.count()) / speed * 1e9));
+}
 
 // A part is the piece of a block that moves as one. Ids are dense, and reused after a free.
 enum class PartId : std::uint32_t {};

@@ -5,6 +5,9 @@ find_package(Boost 1.75 CONFIG QUIET)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 find_path(HWY_INCLUDE_DIR hwy/highway.h)
 
+# For `tierline policy train` alone, which is left out without it.
+find_library(XGBOOST_LIBRARY xgboost)
+
 set(missing "")
 if(NOT CLI11_FOUND)
   list(APPEND missing libcli11-dev)

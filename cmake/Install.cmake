@@ -22,5 +22,8 @@ install(FILES cmake/TierlineConfig.cmake ${PROJECT_BINARY_DIR}/TierlineConfigVer
 # The command needs the Python package around it, which only pip installs.
 if(SKBUILD)
   install(TARGETS tierline_cli RUNTIME DESTINATION bin)
+  if(TARGET tierline_train)
+    install(TARGETS tierline_train RUNTIME DESTINATION bin)
+  endif()
   install(FILES integrations/python/bootstrap/sitecustomize.py DESTINATION share/bootstrap)
 endif()

@@ -1,4 +1,7 @@
 if(NOT TIERLINE_SANITIZE)
   add_subdirectory(preload)
   add_subdirectory(cli)
+  if(TARGET tierline_trainer)
+    add_subdirectory(train)
+  endif()
 endif()

@@ -1,4 +1,4 @@
-tierline_layer(offload ABOVE policy FOLDERS checkpoint device libc optim)
+tierline_layer(offload ABOVE policy FOLDERS checkpoint device libc optim simulator)
 target_include_directories(tierline_offload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${HWY_INCLUDE_DIR})
 # These define macros that change the headers that they include.
 set_source_files_properties(checkpoint/checksum.cc checkpoint/checksum_avx2.cc json.cc

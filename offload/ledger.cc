@@ -19,11 +19,6 @@
 namespace tierline {
 namespace {
 
-// Memory that we do not allocate can grow between two looks at it, and while a write makes room.
-Bytes headroom(Bytes budget, std::size_t processes) {
-  return MiB(16) + (budget / 256) + (MiB(12) * static_cast<std::int64_t>(processes));
-}
-
 class JobLedger final : public Ledger {
  public:
   // A forked child goes on with its parent's quotas, since it has that one's tiers.
@@ -184,6 +179,10 @@ class JobLedger final : public Ledger {
 };
 
 }  // namespace
+
+Bytes headroom(Bytes budget, std::size_t processes) {
+  return MiB(16) + (budget / 256) + (MiB(12) * static_cast<std::int64_t>(processes));
+}
 
 Bytes share_of(Bytes room, const Claim& own, std::span<const Claim> others) {
   const std::int64_t claimants =

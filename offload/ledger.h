@@ -47,6 +47,10 @@ struct Ranks {
 // that hold less than they want and less than an equal share.
 Bytes share_of(Bytes room, const Claim& own, std::span<const Claim> others);
 
+// What is kept free of a budget. Memory that we do not allocate can grow between two looks at it,
+// and while a write makes room.
+Bytes headroom(Bytes budget, std::size_t processes = 1);
+
 class Ledger {
  public:
   Ledger() = default;

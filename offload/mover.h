@@ -36,6 +36,8 @@ class Mover {
   // Whether there is a place for a part of this size, given that the capacity has room for it.
   virtual bool can_place(Bytes /*size*/) { return true; }
   virtual void start_read(PartId part) = 0;
+  // For a part that has just been read: false if writing it anew beats reading this copy again.
+  virtual bool keeps_copy(PartId /*part*/) { return true; }
   // The part is gone, and its id may be reused.
   virtual void dispose(PartId part, bool resident) = 0;
 };

@@ -12,6 +12,8 @@
 
 #include "tierline/allocator/folder.h"
 #include "tierline/allocator/machine.h"
+#include "tierline/allocator/os/file.h"
+#include "tierline/policy/model.h"
 
 namespace tierline {
 namespace {
@@ -61,35 +63,17 @@ void set_spill_rate(Options& options, std::string_view value) {
 }
 
 void set_policy(Options& options, std::string_view value) {
-  const std::string name = detail::lower(detail::trim(value));
-  if (name == "auto") {
-    options.policy = PolicyKind::kAuto;
-  } else if (name == "plan") {
-    options.policy = PolicyKind::kPlan;
-  } else if (name == "lru") {
-    options.policy = PolicyKind::kLru;
-  } else {
-    throw Error(std::format("'{}' is {}; choose auto, plan or lru", value,
-                            name == "learned" ? "not available in this version" : "not a policy"));
+  const auto* found = std::ranges::find(kPolicyNames, detail::lower(detail::trim(value)));
+  if (found == kPolicyNames.end()) {
+    throw Error(std::format("'{}' is not a policy; choose auto, plan, learned or lru", value));
   }
+  options.policy.kind = static_cast<PolicyKind>(found - kPolicyNames.begin());
 }
 
-// Checked now, so that a job does not learn at its end that its figures have nowhere to go.
-fs::path read_output_path(std::string_view value) {
+void set_model(Options& options, std::string_view value) {
   if (value.empty()) throw Error("the file name is empty; name a file");
-  fs::path path = absolute_user_path(value);
-  std::error_code ignored;
-  if (!path.has_filename() || fs::is_directory(path, ignored)) {
-    throw Error(std::format("'{}' is a folder; name a file", path.native()));
-  }
-  int error = ::access(path.c_str(), W_OK) == 0 ? 0 : errno;
-  if (error == ENOENT) error = inspect_folder(path.parent_path()).error;
-  if (error != 0) {
-    throw Error(std::format(
-        "cannot write '{}': {}; name a file in a folder that exists and is writable", path.native(),
-        error == ENOENT ? "its folder does not exist" : std::generic_category().message(error)));
-  }
-  return path;
+  options.model = absolute_user_path(value);
+  options.policy.model = read_model(options.model);
 }
 
 void set_trace(Options& options, std::string_view value) {
@@ -133,7 +117,7 @@ constexpr std::array<Option, 12> kOptions = {{
     {"quiet", "TIERLINE_QUIET", set_quiet},
     {"pmem", "TIERLINE_PMEM", refuse_unavailable},
     {"far_node", "TIERLINE_FAR_NODE", refuse_unavailable},
-    {"model", "TIERLINE_MODEL", refuse_unavailable},
+    {"model", "TIERLINE_MODEL", set_model},
 }};
 
 // A name may be spelled as on the command line, and messages then spell it so too.
@@ -156,6 +140,36 @@ std::vector<Setting> settings_for(const Option& option, std::span<const Setting>
 }
 
 }  // namespace
+
+// Checked now, so that a job does not learn at its end that its figures have nowhere to go.
+fs::path read_output_path(std::string_view value) {
+  if (value.empty()) throw Error("the file name is empty; name a file");
+  fs::path path = absolute_user_path(value);
+  std::error_code ignored;
+  if (!path.has_filename() || fs::is_directory(path, ignored)) {
+    throw Error(std::format("'{}' is a folder; name a file", path.native()));
+  }
+  int error = ::access(path.c_str(), W_OK) == 0 ? 0 : errno;
+  if (error == ENOENT) error = inspect_folder(path.parent_path()).error;
+  if (error != 0) {
+    throw Error(std::format(
+        "cannot write '{}': {}; name a file in a folder that exists and is writable", path.native(),
+        error == ENOENT ? "its folder does not exist" : std::generic_category().message(error)));
+  }
+  return path;
+}
+
+std::shared_ptr<const Model> read_model(const fs::path& path) {
+  try {
+    if (!fs::is_regular_file(path) || ::access(path.c_str(), R_OK) != 0) {
+      throw Error("it is missing, or is not a readable file");
+    }
+    const bool plausible = Bytes::of(fs::file_size(path)) <= Model::kLargestFile;
+    return std::make_shared<const Model>(Model::parse(plausible ? os::read_text(path) : ""));
+  } catch (const Error& error) {
+    throw Error(std::format("cannot read {}: {}", path.native(), error.what()));
+  }
+}
 
 Bytes read_rate(std::string_view text) {
   const std::string_view typed = detail::trim(text);
@@ -180,7 +194,7 @@ Options resolve_options(std::span<const Setting> settings) {
     if (std::ranges::count(kOptions, keyword_of(setting), &Option::keyword) == 0) {
       throw Error(
           std::format("'{}' is not an option; the options are ram, vram, spill, spill_rate, "
-                      "policy, host_optimizer, trace, stats and quiet",
+                      "policy, model, host_optimizer, trace, stats and quiet",
                       setting.name));
     }
   }

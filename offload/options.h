@@ -29,7 +29,8 @@ struct Options {
   std::vector<SpillFolder> spill;
   // Per second, for each of those folders and each process, reads and writes together.
   std::optional<Bytes> spill_rate;
-  PolicyKind policy = PolicyKind::kAuto;
+  PolicyChoice policy;
+  std::filesystem::path model;  // That the policy has, or empty for the shipped one.
   bool host_optimizer = false;
   std::filesystem::path trace;  // Absolute, or empty for none. So is `stats`.
   std::filesystem::path stats;
@@ -43,6 +44,12 @@ struct Setting {
 
 // Bytes per second, as people type them: 500M, or 500M/s. Throws Error.
 Bytes read_rate(std::string_view text);
+
+// Absolute. Throws Error if it could not be written.
+std::filesystem::path read_output_path(std::string_view value);
+
+// Throws Error, which names the file.
+std::shared_ptr<const Model> read_model(const std::filesystem::path& path);
 
 // Takes each option from `settings`, else from its variable, else its default. Throws Error.
 Options resolve_options(std::span<const Setting> settings);

@@ -6,13 +6,9 @@
 
 namespace tierline {
 
-Scheduler::Scheduler(Mover& mover, PolicyKind policy, Bytes history)
+Scheduler::Scheduler(Mover& mover, const PolicyChoice& policy, Bytes history)
     : mover_(mover), profiler_(history) {
   set_policy(policy);
-}
-
-void Scheduler::set_policy(PolicyKind policy) {
-  policy_ = make_policy(policy, profiler_.forecast());
 }
 
 Duration Scheduler::job_time() {
@@ -21,6 +17,7 @@ Duration Scheduler::job_time() {
 
 void Scheduler::observe(const Event& event, PartState state, TierId tier) {
   profiler_.observe(event);
+  policy_->observe(event);
   advised_.outdated = true;
   if (event.kind == Event::Kind::kEnd) return release(event.scope);
   if (event.kind == Event::Kind::kBegin) {
@@ -177,6 +174,11 @@ void Scheduler::transferred(PartId id, bool refused) {
   if (part.state == PartState::kReading) {
     --reads_;
     parts_.apply(id, Trigger::kRead);
+    if (!part.freed && !mover_.keeps_copy(id)) {
+      mover_.unprotect(id);
+      parts_.apply(id, Trigger::kModify);
+      parts_[id].copy_served = false;
+    }
   } else {
     --writes_;
     if (refused) modify(id);

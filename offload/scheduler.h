@@ -32,9 +32,10 @@ struct Activity {
 
 class Scheduler {
  public:
-  Scheduler(Mover& mover, PolicyKind policy, Bytes history);
+  Scheduler(Mover& mover, const PolicyChoice& policy, Bytes history);
 
-  void set_policy(PolicyKind policy);
+  void set_policy(const PolicyChoice& policy) { set_policy(make_policy(policy, profiler_)); }
+  void set_policy(std::unique_ptr<Policy> policy) { policy_ = std::move(policy); }
   void watch_parts(PartTable::Watcher watcher) { parts_.watch(std::move(watcher)); }
 
   // The job's clock, for events: it stands still while a thread waits.

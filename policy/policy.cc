@@ -1,13 +1,22 @@
 #include "tierline/policy/policy.h"
 
+#include <utility>
+
+#include "tierline/policy/automatic.h"
+#include "tierline/policy/learned.h"
 #include "tierline/policy/planner.h"
 #include "tierline/policy/recency.h"
+#include "tierline/policy/shield.h"
 
 namespace tierline {
 
-std::unique_ptr<Policy> make_policy(PolicyKind kind, const Forecast& forecast) {
-  if (kind == PolicyKind::kLru) return std::make_unique<Recency>();
-  return std::make_unique<Planner>(forecast);
+std::unique_ptr<Policy> make_policy(const PolicyChoice& choice, const Profiler& profiler) {
+  if (choice.kind == PolicyKind::kLru) return std::make_unique<Recency>();
+  if (choice.kind == PolicyKind::kPlan) return std::make_unique<Planner>(profiler.forecast());
+  if (0) return std::make_unique<Learned>(profiler, choice.model);
+  auto learned = std::make_unique<Shield>(std::make_unique<Learned>(profiler, choice.model));
+  if (choice.kind == PolicyKind::kLearned) return learned;
+  return std::make_unique<Automatic>(profiler, std::move(learned));
 }
 
 }  // namespace tierline

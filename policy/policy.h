@@ -9,7 +9,7 @@
 
 #include "tierline/allocator/units.h"
 #include "tierline/policy/kind.h"
-#include "tierline/profiler/forecast.h"
+#include "tierline/profiler/profiler.h"
 
 namespace tierline {
 
@@ -62,10 +62,12 @@ class Policy {
   Policy& operator=(const Policy&) = delete;
   virtual ~Policy() = default;
 
+  // Each event, once the profiler has seen it.
+  virtual void observe(const Event& /*event*/) {}
   virtual Advice advise(const Situation& situation) = 0;
 };
 
-// `forecast` must outlive the policy.
-std::unique_ptr<Policy> make_policy(PolicyKind kind, const Forecast& forecast);
+// `profiler` must outlive the policy.
+std::unique_ptr<Policy> make_policy(const PolicyChoice& choice, const Profiler& profiler);
 
 }  // namespace tierline

@@ -53,8 +53,11 @@ std::optional<Forecast::Use> Forecast::next_use(PartId part) const {
   const Position next = next_entry(part);
   if (next == kNowhere) return std::nullopt;
   const History::Entry& entry = history_.entries()[next];
-  return Use{
-      .time = entry.time, .is_free = entry.kind == History::Kind::kFree, .is_write = entry.written};
+  const Ring<History::Call>& calls = history_.calls();
+  return Use{.time = entry.time,
+             .work = std::max(calls[entry.call].work - calls[call_ + 1].work, Bytes()),
+             .is_free = entry.kind == History::Kind::kFree,
+             .is_write = entry.written};
 }
 
 std::optional<Duration> Forecast::until_write(PartId part) const {
@@ -124,7 +127,10 @@ void Forecast::follow_call(const Event& event) {
   const bool same = same_operator(expected);
   const bool exact = same && same_operands(event, expected);
   Match match{.call = same ? expected : kNowhere, .length = run_};
-  if (!exact) match = reconsider(event, match);
+  if (!exact) {
+    match = reconsider(event, match);
+    surprised_ = history_.work();
+  }
   for (Position skip = 1; match.call == kNowhere && call_ != kNowhere && skip <= kMostSkipped;
        ++skip) {
     if (same_operator(expected + skip)) match = {.call = expected + skip, .length = 0};

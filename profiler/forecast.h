@@ -25,6 +25,7 @@ class Forecast {
  public:
   struct Use {
     Duration time;  // On the history's clock, like the entries ahead of the cursor.
+    Bytes work;     // Between the running call and that one.
     bool is_free;
     bool is_write;
   };
@@ -48,6 +49,10 @@ class Forecast {
 
   // The class of the twin of a part that has just been allocated.
   [[nodiscard]] Lifetime expected_lifetime(PartId part) const;
+
+  // The work from the cursor to the present, and how much of that has come exactly as foreseen.
+  [[nodiscard]] Bytes view() const { return history_.work() - history_.calls()[call_].work; }
+  [[nodiscard]] Bytes exact() const { return history_.work() - surprised_; }
 
   // Calls that came as foreseen.
   [[nodiscard]] std::int64_t foreseen() const { return foreseen_; }
@@ -92,6 +97,7 @@ class Forecast {
   std::int64_t run_ = 0;     // Calls matched in a row.
   std::int64_t misses_ = 0;  // Calls unmatched in a row.
   std::int64_t exact_run_ = 0;
+  Bytes surprised_;
   std::int64_t foreseen_ = 0;
   std::int64_t repeats_ = 0;
   // Some entry of each part's twin. Queries move it along, towards the cursor.

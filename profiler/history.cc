@@ -5,7 +5,7 @@
 namespace tierline {
 
 void History::record(const Event& event) {
-  if (event.kind == Event::Kind::kBegin) calls_.push({signature(event), entries_.end()});
+  if (event.kind == Event::Kind::kBegin) calls_.push({signature(event), entries_.end(), work_});
   const Item* previous = nullptr;
   for (const Item& item : event.items) {
     const Position at = entries_.end();
@@ -22,6 +22,7 @@ void History::record(const Event& event) {
       live_ -= part.size;
       entry.kind = Kind::kFree;
     }
+    if (entry.kind != Kind::kFree) work_ += part.size;
     if (entries_.holds(part.latest)) {
       entry.before = entries_[part.latest].after = static_cast<std::uint32_t>(at - part.latest);
     }

@@ -33,6 +33,7 @@ class History {
   struct Call {
     std::uint32_t signature = 0;
     Position first_entry{};
+    Bytes work;  // Before it.
   };
 
   explicit History(std::size_t most_entries) : entries_(most_entries), calls_(most_entries / 4) {}
@@ -49,6 +50,8 @@ class History {
 
   [[nodiscard]] const Ring<Entry>& entries() const { return entries_; }
   [[nodiscard]] const Ring<Call>& calls() const { return calls_; }
+  // The sizes of all operands and allocations so far: a clock that is the same on every machine.
+  [[nodiscard]] Bytes work() const { return work_; }
   [[nodiscard]] Position birth(PartId part) const { return parts_[index(part)].birth; }
   [[nodiscard]] Position latest(PartId part) const { return parts_[index(part)].latest; }
 
@@ -76,6 +79,7 @@ class History {
   Ring<Call> calls_;
   std::vector<Part> parts_;
   Bytes live_;
+  Bytes work_;
   Duration time_{};
 };
 

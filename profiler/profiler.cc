@@ -10,8 +10,10 @@ constexpr std::int64_t kCallsBetweenPasses = 2;
 
 void Profiler::observe(const Event& event) {
   if (event.kind == Event::Kind::kEnd) return;
+  const Bytes start = work();
   history_.record(event);
   forecast_.follow(event);
+  habits_.observe(event, start, work());
   if (event.kind == Event::Kind::kBegin) count_steps(event);
 
   for (const Item& item : event.items) {
@@ -21,6 +23,7 @@ void Profiler::observe(const Event& event) {
       life = Biography(event.origin, event.phase, epoch_, forecast_.expected_lifetime(item.part));
     } else if (event.kind == Event::Kind::kBegin) {
       life.used(event.phase, item.trainable, epoch_, passes_ > 0);
+      habits_.set_lifetime(item.part, life.lifetime());
     } else {
       life.freed();
     }

@@ -8,6 +8,7 @@
 
 #include "tierline/profiler/event.h"
 #include "tierline/profiler/forecast.h"
+#include "tierline/profiler/habits.h"
 #include "tierline/profiler/history.h"
 #include "tierline/profiler/lifetime.h"
 
@@ -24,12 +25,15 @@ class Profiler {
   void observe(const Event& event);
 
   [[nodiscard]] const Forecast& forecast() const { return forecast_; }
+  [[nodiscard]] const Habits& habits() const { return habits_; }
+  [[nodiscard]] Bytes work() const { return history_.work(); }
   [[nodiscard]] Lifetime lifetime(PartId part) const { return lives_[index(part)].lifetime(); }
   [[nodiscard]] std::int64_t operators() const { return history_.calls().end(); }
 
   // A step is one backward pass with what surrounds it. In a job that has none, it is one
   // repetition of the operators.
   [[nodiscard]] std::int64_t steps() const { return passes_ > 0 ? passes_ : repeats_; }
+  [[nodiscard]] bool training() const { return passes_ > 0; }
   [[nodiscard]] Duration step_time() const { return step_time_; }
 
  private:
@@ -37,6 +41,7 @@ class Profiler {
 
   History history_;
   Forecast forecast_;
+  Habits habits_;
   std::vector<Biography> lives_;
   std::int64_t passes_ = 0;
   std::int64_t repeats_ = 0;

@@ -1,7 +1,5 @@
 #include "checkpoint.h"
 
-#include <unistd.h>
-
 #include <boost/json.hpp>
 #include <cstdio>
 #include <format>
@@ -10,16 +8,11 @@
 #include <set>
 #include <utility>
 
+#include "terminal.h"
 #include "tierline/offload/checkpoint/reader.h"
 
 namespace tierline::cli {
 namespace {
-
-// Names come from the file, and must not steer the terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char each) { return each < ' ' || each == 0x7F; }, '?');
-  return text;
-}
 
 struct Total {
   std::int64_t tensors = 0;
@@ -61,7 +54,7 @@ int checkpoint_info(const std::filesystem::path& folder, bool json) {
 }
 
 int checkpoint_verify(const std::filesystem::path& folder, bool json) {
-  const bool live = isatty(STDERR_FILENO) == 1;
+  const Progress progress;
   boost::json::object result{{"whole", true}};
   std::string line;
   try {
@@ -70,8 +63,8 @@ int checkpoint_verify(const std::filesystem::path& folder, bool json) {
     std::int64_t shown = -1;
     reader.verify([&](Bytes read) {
       const std::int64_t percent = read * 100 / std::max(size, Bytes(1));
-      if (live && std::exchange(shown, percent) != percent) {
-        std::print(stderr, "\rverifying {}: {}%", size.str(), percent);
+      if (std::exchange(shown, percent) != percent) {
+        progress.show(std::format("verifying {}: {}%", size.str(), percent));
       }
     });
     result["bytes"] = size.count();
@@ -81,7 +74,7 @@ int checkpoint_verify(const std::filesystem::path& folder, bool json) {
     result = {{"whole", false}, {"damage", damage.what()}};
     line = damage.what();
   }
-  if (live) std::print(stderr, "\r\033[K");
+  progress.clear();
   const bool whole = result["whole"].as_bool();
   if (json) std::println("{}", boost::json::serialize(result));
   if (!whole) std::println(stderr, "tierline: {}", printable(line));

@@ -13,6 +13,7 @@
 #include "doctor.h"
 #include "process.h"
 #include "run.h"
+#include "simulate.h"
 
 namespace tierline::cli {
 namespace {
@@ -31,11 +32,20 @@ void add_tier_settings(CLI::App& app) {
               "A disk tier; repeat it to stripe over drives [local scratch]");
 }
 
+void add_model_setting(CLI::App& app) {
+  add_setting(app, "--model", "FILE", "A predictor from `policy train` [the shipped one]");
+}
+
+void add_policy_settings(CLI::App& app) {
+  add_setting(app, "--policy", "auto|plan|learned|lru", "What decides which data moves [auto]");
+  add_model_setting(app);
+}
+
 void add_job_settings(CLI::App& app) {
   add_setting(app, "--vram", "SIZE", "Memory reserved on each GPU: 20G, 50% [what can be spared]");
   add_setting(app, "--spill-rate", "SIZE",
               "The most that a process reads and writes in each spill folder: 500M/s [no limit]");
-  add_setting(app, "--policy", "auto|plan|lru", "What decides which data moves [auto]");
+  add_policy_settings(app);
   app.add_flag("--host-optimizer")
       ->description("Swap torch's Adam, AdamW and SGD for Tierline's; rounding differs")
       ->group(kGroup);
@@ -43,7 +53,7 @@ void add_job_settings(CLI::App& app) {
   add_setting(app, "--stats", "FILE", "Write the closing figures as JSON");
   app.add_flag("-q,--quiet")->description("Print no closing summary")->group(kGroup);
   // Hidden, and known only so that the parser of options can refuse them by name.
-  for (const char* name : {"--pmem", "--far-node", "--model"}) {
+  for (const char* name : {"--pmem", "--far-node"}) {
     add_setting(app, name, "", "")->group("");
   }
 }
@@ -57,6 +67,69 @@ std::vector<Setting> settings_of(const CLI::App& app) {
     }
   }
   return settings;
+}
+
+// "95%" or 0.95, above 0 and up to 1.
+double read_share(std::string_view option, const std::string& text) {
+  const bool percent = text.ends_with('%');
+  double share = 0;
+  CLI::detail::lexical_cast(CLI::detail::trim_copy(text.substr(0, text.size() - (percent ? 1 : 0))),
+                            share);
+  if (percent || share > 1) share /= 100;
+  if (share > 0 && share <= 1) return share;
+  throw Error(std::format("{}: '{}' is not a share; write one such as 95%", option, text));
+}
+
+// The commands that play traces. Their callbacks do the work.
+void add_simulations(CLI::App& app) {
+  struct Words {
+    std::string trace;
+    std::vector<std::filesystem::path> traces;
+    std::optional<std::string> speed;
+    std::string share = "20%";
+    bool json = false;
+  };
+  const auto words = std::make_shared<Words>();
+  CLI::App& simulate_app =
+      *app.add_subcommand("simulate", "Predict a recorded job's step time at any budget");
+  simulate_app.add_option("TRACE", words->trace, "From tierline run --trace")->required();
+  add_setting(simulate_app, "--ram", "SIZE", "The budget [the least for 95% of the speed]");
+  add_policy_settings(simulate_app);
+  simulate_app
+      .add_option("--speed", words->speed, "Find the least budget for this share of the speed")
+      ->type_name("SHARE");
+  simulate_app.callback([words, &simulate_app] {
+    const auto share = [](const std::string& text) { return read_share("--speed", text); };
+    simulate(words->trace, resolve_options(settings_of(simulate_app)),
+             words->speed.transform(share), words->json);
+  });
+
+  CLI::App& policy_app = *app.add_subcommand("policy", "Train a predictor, or compare policies")
+                              ->require_subcommand(1);
+  policy_app.add_subcommand("train", "Train a predictor on traces");
+  CLI::App& eval_app = *policy_app.add_subcommand("eval", "Compare the policies on traces");
+  eval_app.add_option("TRACE", words->traces, "From tierline run --trace")->required();
+  add_model_setting(eval_app);
+  eval_app.add_option("--share", words->share, "Of each job's peak of tensors, what fits [20%]")
+      ->type_name("SHARE");
+  eval_app.callback([words, &eval_app] {
+    evaluate(words->traces, resolve_options(settings_of(eval_app)),
+             read_share("--share", words->share), words->json);
+  });
+  for (CLI::App* each : {&simulate_app, &eval_app}) {
+    add_setting(*each, "--spill-rate", "SIZE", "The link's speed [as in the trace, or 1G/s]");
+    each->add_flag("--json", words->json, "Print the figures as JSON");
+  }
+}
+
+int train(Command words) {
+  const std::filesystem::path trainer = install_prefix() / "bin/tierline-train";
+  if (!std::filesystem::exists(trainer)) {
+    throw Error(
+        "this Tierline was built without XGBoost; install libxgboost-dev, and Tierline anew");
+  }
+  words.insert(words.begin(), trainer);
+  return become(words);
 }
 
 // The first word from `word` on that is "--", or neither an option of `app` nor an option's value.
@@ -78,7 +151,10 @@ Command take_foreign_words(const CLI::App& app, Command& words) {
     return true;
   };
   const bool runs = is_next("run");
-  if (!runs && !is_next("demo") && !(is_next("checkpoint") && is_next("export"))) return {};
+  const bool passes_on =
+      runs || is_next("demo") ||
+      (is_next("checkpoint") ? is_next("export") : is_next("policy") && is_next("train"));
+  if (!passes_on) return {};
   if (runs) cut = skip_options(*app.get_subcommand("run"), cut, words.end());
   Command foreign(cut + (runs && cut != words.end() && *cut == "--" ? 1 : 0), words.end());
   words.erase(cut, words.end());
@@ -122,6 +198,7 @@ int dispatch(Command words) {
     each->add_option("DIR", folder, "The checkpoint's folder")->required();
     each->add_flag("--json", as_json, "Print the result as JSON");
   }
+  add_simulations(app);
 
   Command foreign = take_foreign_words(app, words);
   try {
@@ -144,6 +221,8 @@ int dispatch(Command words) {
                    {python, "-m", demo_app.parsed() ? "tierline.demo" : "tierline.checkpoint"});
     return become(foreign);
   }
+  if (app.get_subcommand("policy")->got_subcommand("train")) return train(foreign);
+  if (!app.get_subcommands().empty()) return 0;  // Its callback has run.
   if (prefix->count() > 0) {
     std::println("{}", install_prefix().native());
     return 0;

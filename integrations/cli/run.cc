@@ -23,18 +23,6 @@ void prepend(const char* variable, const std::string& entry) {
   }
 }
 
-const char* policy_name(PolicyKind policy) {
-  switch (policy) {
-    case PolicyKind::kPlan:
-      return "plan";
-    case PolicyKind::kLru:
-      return "lru";
-    case PolicyKind::kAuto:
-      break;
-  }
-  return "auto";
-}
-
 // Sizes go as bytes and paths as absolute ones, so that every process of the job reads the same.
 void export_options(const Options& options) {
   if (!options.ram_is_default) set("TIERLINE_RAM", std::to_string(options.ram.count()));
@@ -47,7 +35,8 @@ void export_options(const Options& options) {
   }
   if (!spill.empty()) set("TIERLINE_SPILL", spill);
   if (options.spill_rate) set("TIERLINE_SPILL_RATE", std::to_string(options.spill_rate->count()));
-  set("TIERLINE_POLICY", policy_name(options.policy));
+  set("TIERLINE_POLICY", std::string(kPolicyNames.at(index(options.policy.kind))));
+  if (!options.model.empty()) set("TIERLINE_MODEL", options.model);
   if (options.host_optimizer) set("TIERLINE_HOST_OPTIMIZER", "1");
   if (!options.trace.empty()) set("TIERLINE_TRACE", options.trace);
   if (!options.stats.empty()) set("TIERLINE_STATS", options.stats);

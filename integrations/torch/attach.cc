@@ -50,6 +50,7 @@ void enable(const Settings& settings) {
   };
   const std::string ram = text(settings.ram);
   const std::string vram = text(settings.vram);
+  const std::string spill_rate = text(settings.spill_rate);
   std::vector<TierlineSetting> given;
   const auto add = [&](const char* name, const std::string& value) {
     if (!value.empty()) given.push_back({name, value.c_str()});
@@ -57,7 +58,9 @@ void enable(const Settings& settings) {
   add("ram", ram);
   add("vram", vram);
   for (const std::string& folder : settings.spill) add("spill", folder);
+  add("spill_rate", spill_rate);
   add("policy", settings.policy);
+  add("model", settings.model);
   add("trace", settings.trace);
   add("stats", settings.stats);
   if (settings.quiet) given.push_back({"quiet", "1"});

@@ -25,6 +25,8 @@ struct Settings {
   std::string stats{};
   bool quiet = false;
   std::optional<Bytes> vram{};
+  std::optional<Bytes> spill_rate{};  // Per second.
+  std::string model{};
 };
 
 // Call before the model is built: tensors that exist already stay where they are.

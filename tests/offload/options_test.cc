@@ -44,7 +44,7 @@ TEST(OptionParser, ASettingOverridesItsVariable) {
   const Options options = resolve({{"ram", "1G"}, {"--ram", "3G"}, {"quiet", "True"}});
   EXPECT_EQ(options.ram, GiB(3));
   EXPECT_FALSE(options.ram_is_default);
-  EXPECT_EQ(options.policy, PolicyKind::kLru);
+  EXPECT_EQ(options.policy.kind, PolicyKind::kLru);
   EXPECT_TRUE(options.quiet);
   EXPECT_THAT(refusal({}), StartsWith("TIERLINE_RAM: cannot read 'nonsense'"));
 }

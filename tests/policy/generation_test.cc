@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "support/toy_generator.h"
-#include "support/virtual_job.h"
+#include "tierline/offload/simulator/virtual_job.h"
 
 namespace tierline {
 namespace {

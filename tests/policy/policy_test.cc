@@ -4,7 +4,7 @@
 #include <random>
 
 #include "support/toy_trainer.h"
-#include "support/virtual_job.h"
+#include "tierline/offload/simulator/virtual_job.h"
 
 namespace tierline {
 namespace {
@@ -23,7 +23,7 @@ struct Cost {
 class Training {
  public:
   Training(PolicyKind policy, Bytes capacity, double link_speed)
-      : job_(policy, capacity, link_speed),
+      : job_(policy, {capacity, link_speed}),
         trainer_(kLayers, [this](const Event& event) { job_.play(event); }) {}
 
   Cost step(Bytes activation = MiB(8)) {
@@ -89,7 +89,7 @@ TEST_P(EveryPolicy, GivesMemoryBackWhenTheCapacityShrinks) {
   Training training(GetParam(), kPeak * 2, kFastLink);
   training.step();
   ASSERT_EQ(training.job().used(), ToyTrainer::kWeight * 2 * kLayers);
-  training.job().set_capacity(MiB(100));
+  training.job().machine().capacity = MiB(100);
   training.job().play({.kind = Event::Kind::kEnd, .time = training.trainer().time()});
   training.job().play(
       {.kind = Event::Kind::kEnd, .time = training.trainer().time() + std::chrono::seconds(1)});
@@ -147,7 +147,7 @@ TEST(Planner, FollowsSizesThatChangeFromStepToStep) {
 TEST(Planner, StartsEarlierOnceTheLinkHasSlowed) {
   Training training(PolicyKind::kPlan, kPeak / 5, kFastLink * 10);
   training.steady_step();
-  training.job().set_link_speed(kFastLink / 2);
+  training.job().machine().link_speed = kFastLink / 2;
   training.step();
   EXPECT_LT(training.step().stalled_share, 0.005);
 }

@@ -1,0 +1,53 @@
+// Answers questions about a recorded job at other budgets and link speeds. Failures throw Error.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "tierline/offload/simulator/replay.h"
+
+namespace tierline {
+
+class Simulator {
+ public:
+  // With no `spill_rate`, the link is as fast as the trace measured, or else kAssumedRate.
+  Simulator(std::filesystem::path trace, std::optional<Bytes> spill_rate);
+
+  static constexpr Bytes kAssumedRate = GiB(1);
+
+  // Each `ram` is a whole budget, as for `tierline run`.
+  Replay run(Bytes ram, const std::optional<PolicyChoice>& policy);
+  Duration bound(Bytes ram);
+  // The step time with no limit.
+  [[nodiscard]] Duration ideal() const { return ideal_; }
+  // The least budget at which the job has this share of its ideal speed, to a hundredth or so.
+  Bytes least_ram(double speed, const PolicyChoice& policy);
+
+  // The budget that leaves room for this share of the peak of tensors.
+  [[nodiscard]] Bytes ram_for(double share) const;
+  // With less, the job would be stopped.
+  [[nodiscard]] Bytes smallest_ram() const;
+  // Good until the next call with a budget.
+  const Script& script(Bytes ram);
+
+  [[nodiscard]] double link_speed() const { return machine_.link_speed; }
+  [[nodiscard]] bool link_measured() const { return link_measured_; }
+  // A version 1 trace does not tell what the job needs beside its tensors, which counts as nothing.
+  [[nodiscard]] bool knows_other_memory() const { return other_.has_value(); }
+  [[nodiscard]] bool cut_short() const { return script_->cut_short(); }
+
+ private:
+  [[nodiscard]] Bytes ram_with(Bytes capacity) const;
+  [[nodiscard]] Machine machine(Bytes ram) const;
+
+  std::filesystem::path trace_;
+  Bytes part_ = MiB(32);
+  std::optional<Script> script_;
+  Machine machine_;
+  Bytes peak_;
+  std::optional<Bytes> other_;
+  Duration ideal_{};
+  bool link_measured_ = false;
+};
+
+}  // namespace tierline
