@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from os import PathLike, fsencode
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,13 @@ def enable(**options: object) -> None:
     target = plugin.supported_torch()
     _runtime.start([(name, text) for name, value in options.items() for text in _texts(value)])
     _runtime.check_budget()  # A hopeless budget should not have to wait for the compiler.
-    loaded = _runtime.attach(plugin.ensure_built(target))
+    built = plugin.ensure_built(target)
+    loaded = _runtime.attach(built)
+    tracing = _runtime.library().tierline_tracing()
+    if tracing or "tierline._modules" in sys.modules:
+        from tierline import _modules
+
+        _modules.watch(built, tracing)
     if loaded.tierline_torch_has_device():
         from tierline import _devices
 

@@ -33,6 +33,7 @@ def library() -> ctypes.CDLL:
     runtime.tierline_start.restype = ctypes.c_char_p
     runtime.tierline_check_budget.restype = ctypes.c_char_p
     runtime.tierline_host_optimizer_requested.restype = ctypes.c_bool
+    runtime.tierline_tracing.restype = ctypes.c_bool
     runtime.tierline_stats.restype = ctypes.c_char_p
     runtime.tierline_owns.argtypes = (ctypes.c_void_p,)
     runtime.tierline_owns.restype = ctypes.c_bool
