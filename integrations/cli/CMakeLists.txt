@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc report/*.cc)
 add_executable(tierline_cli ${sources})
 tierline_compile_by_folder(tierline_cli)
 set_target_properties(tierline_cli PROPERTIES OUTPUT_NAME tierline)

@@ -12,6 +12,7 @@
 #include "checkpoint.h"
 #include "doctor.h"
 #include "process.h"
+#include "report.h"
 #include "run.h"
 #include "simulate.h"
 
@@ -198,6 +199,7 @@ int dispatch(Command words) {
     each->add_option("DIR", folder, "The checkpoint's folder")->required();
     each->add_flag("--json", as_json, "Print the result as JSON");
   }
+  add_report(app);
   add_simulations(app);
 
   Command foreign = take_foreign_words(app, words);

@@ -105,6 +105,7 @@ TEST_F(RecorderTest, AnOperatorHasItsModuleAndTheRangesOfItsOperands) {
   EXPECT_EQ(trace.module, "mlp");
   EXPECT_EQ(trace.labelled["mlp.weight"], 3U);
   std::vector<std::pair<Bytes, Bytes>> ranges;
+  ranges.reserve(trace.uses.size());
   for (const Item& item : trace.uses) ranges.emplace_back(item.offset, item.size);
   EXPECT_EQ(ranges, (decltype(ranges){{}, {}, {}, {kPart - KiB(8), KiB(8)}, {{}, KiB(8)}}));
 }

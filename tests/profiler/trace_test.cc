@@ -236,7 +236,8 @@ TEST_F(TraceTest, Version2CutAtAnyLengthGivesTheWholeRecordsBeforeTheCut) {
     TraceReader reader(tree.file("trace", bytes2.substr(0, size)));
     const std::vector<std::string> lines = describe_all(reader);
     ASSERT_TRUE(std::ranges::starts_with(kVersion2, lines)) << size;
-    ASSERT_TRUE(lines.size() == records || lines.size() == ++records) << size;
+    ASSERT_LE(lines.size() - records, 1U) << size;
+    records = lines.size();
     ASSERT_TRUE(reader.cut_short()) << size;
   }
   EXPECT_EQ(records, kVersion2.size());
