@@ -26,6 +26,8 @@ struct Activity {
   Bytes prefetched;
   Bytes wasted;  // Of that: evicted again before any use.
   Duration stalled{};
+  Duration advising{};         // Spent in the policy.
+  std::int64_t decisions = 0;  // Writes, evictions and reads.
   std::int64_t faults = 0;
   std::int64_t write_faults = 0;
 };

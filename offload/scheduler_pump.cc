@@ -74,6 +74,7 @@ void Scheduler::bring(PartId id) {
   parts_.apply(id, Trigger::kStartRead);
   link_.started(mover_.now());
   ++reads_;
+  ++activity_.decisions;
   read_since_write_ += part.size;
 }
 
@@ -193,6 +194,7 @@ bool Scheduler::can_go(PartId id, Reach reach) const {
 }
 
 void Scheduler::advise() {
+  const Duration start = mover_.now();
   const Duration now = job_time();
   views_.clear();
   parts_.for_each([&](PartId id, const Part& part) {
@@ -218,6 +220,7 @@ void Scheduler::advise() {
                              .latency = mover_.latency(),
                              .slack = mover_.slack()});
   advised_ = {.time = mover_.now(), .touches = touches_, .live = parts_.live(), .outdated = false};
+  activity_.advising += advised_.time - start;
 }
 
 void Scheduler::start_write(PartId id) {
@@ -226,6 +229,7 @@ void Scheduler::start_write(PartId id) {
   parts_.apply(id, Trigger::kStartWrite);
   link_.started(mover_.now());
   ++writes_;
+  ++activity_.decisions;
   read_since_write_ = {};
 }
 
@@ -233,6 +237,7 @@ void Scheduler::evict(PartId id) {
   mover_.evict(id);
   parts_[id].copy_served = true;
   parts_.apply(id, Trigger::kEvict);
+  ++activity_.decisions;
   activity_.evicted += parts_[id].size;
   if (std::exchange(parts_[id].early, false)) activity_.wasted += parts_[id].size;
 }

@@ -85,7 +85,7 @@ Features Describer::describe(const Group& group) const {
       // The part itself.
       code(profiler_.lifetime(id)),
       code(part.origin),
-      code(part.stream / (Habits::kPhases + 1)),
+      code(part.kind()),
       code(part.stream % (Habits::kPhases + 1)),
       share(part.block),
       share(now - part.born),
@@ -95,6 +95,11 @@ Features Describer::describe(const Group& group) const {
       due(part.absences[0]),
       due(part.absences[1]),
       due(part.after.at(index(part.last_phase))),
+      part.absences[0] > Bytes() ? share(part.absences[0]) : kUnknown,
+      share((part.last - part.born) / (part.uses + 1)),
+      habits.phase() == Phase::kNoGrad
+          ? kUnknown
+          : habits.until_retraced(id).transform(share).value_or(kUnknown),
       // The operators that made it and used it last.
       habits.site(part.producer).away,
       habits.site(part.site).away,

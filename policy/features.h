@@ -15,7 +15,7 @@
 
 namespace tierline {
 
-inline constexpr std::size_t kFeatureCount = 42;
+inline constexpr std::size_t kFeatureCount = 45;
 using Features = std::array<float, kFeatureCount>;
 
 // The predictor's scale for a wait, given as a share of the peak. Long waits are all alike.

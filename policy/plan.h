@@ -6,6 +6,7 @@
 // follows changes of shapes, link speed and capacity with no further mechanism.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "tierline/policy/policy.h"
@@ -24,6 +25,17 @@ struct Outlook {
   std::vector<Ranked> parts;
   // In order, from no wait up to the horizon. Nothing beyond the last is fetched.
   std::vector<Growth> growth;
+
+  // Adds a point. Those that are close together for their distance become one.
+  void grow(Duration wait, Bytes size) {
+    if (!growth.empty() && wait < merged_until) {
+      growth.back() = {wait, std::max(size, growth.back().size)};
+      return;
+    }
+    growth.push_back({wait, size});
+    merged_until = wait + (wait / 128);
+  }
+  Duration merged_until{};
 };
 
 // How far ahead a transfer that starts now could matter.

@@ -27,7 +27,7 @@ Advice Planner::advise(const Situation& situation) {
   }
   const Duration end = start + horizon(situation);
   for (Position at = *cursor + 1; at < entries.end() && entries[at - 1].time <= end; ++at) {
-    outlook.growth.push_back({entries[at].time - start, entries[at].live - entries[*cursor].live});
+    outlook.grow(entries[at].time - start, entries[at].live - entries[*cursor].live);
   }
   return plan(std::move(outlook), situation);
 }

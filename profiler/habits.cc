@@ -10,6 +10,7 @@ namespace {
 
 // Trends look back over about this share of the peak, in work.
 constexpr double kTrendPerPeak = 0.25;
+constexpr std::size_t kMostForwardUses = 1024;
 constexpr std::size_t kSitesPerCall = 4;  // The last is for its results.
 
 void blend(float& mean, float value) { mean += (value - mean) * 0.25F; }
@@ -42,6 +43,7 @@ void Habits::observe(const Event& event, Bytes start, Bytes end) {
               .last_phase = event.phase,
               .origin = event.origin,
               .written = true};
+      if (event.phase == Phase::kBackward) part.weights = weights_;
       live_ += part.size;
       join(part, index(event.phase), event.scope == ScopeId::kNone ? kPhases : index(event.phase));
       continue;
@@ -52,12 +54,14 @@ void Habits::observe(const Event& event, Bytes start, Bytes end) {
       live_ -= part.size;
       continue;
     }
+    if (item.trainable) part.stream = stream_of(kTrainable, kPhases);
+    retrace(item.part, event.phase, end);
     ++part.uses;
     part.last = end;
     part.last_phase = event.phase;
     part.written = item.written;
     part.site = site(std::min<std::size_t>(item.operand, kSitesPerCall - 2));
-    join(part, item.trainable ? kTrainable : part.stream / (kPhases + 1), index(event.phase));
+    join(part, part.kind(), index(event.phase));
   }
   peak_ = std::max(peak_, live_);
   follow_trends(event.time, end - start, live_ - live_before);
@@ -68,6 +72,32 @@ void Habits::set_lifetime(PartId id, Lifetime lifetime) {
   if (lifetime != Lifetime::kCached || part.uses == 0) return;
   streams_.at(part.stream).size -= part.size;
   join(part, kKept, index(part.last_phase));
+}
+
+std::optional<Bytes> Habits::until_retraced(PartId id) const {
+  const Part& part = parts_[index(parts_[index(id)].weights.value_or(id))];
+  if (part.last_phase == Phase::kForward && part.last <= retraced_) return retraced_ - part.last;
+  const auto later = std::ranges::lower_bound(part.forward_uses, retraced_);
+  if (later == part.forward_uses.begin()) return std::nullopt;
+  return retraced_ - *std::prev(later);
+}
+
+// For a use that `part` does not show yet.
+void Habits::retrace(PartId id, Phase phase, Bytes now) {
+  Part& part = parts_[index(id)];
+  const bool is_weights = part.kind() >= kTrainable;
+  if (phase == Phase::kForward) {
+    retraced_ = now;
+    if (!is_weights) return;
+    if (part.last_phase != phase || part.forward_uses.size() == kMostForwardUses) {
+      part.forward_uses.clear();
+    }
+    part.forward_uses.push_back(now);
+  } else if (phase == Phase::kBackward) {
+    if (part.last_phase == Phase::kForward) retraced_ = std::min(retraced_, part.last);
+    if (is_weights) weights_ = id;
+    if (part.born_phase == Phase::kBackward && !is_weights) part.weights = weights_;
+  }
 }
 
 void Habits::join(Part& part, std::size_t kind, std::size_t phase) {

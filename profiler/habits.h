@@ -9,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "tierline/profiler/event.h"
@@ -37,6 +38,10 @@ class Habits {
     Bytes last;
     std::array<Bytes, 2> absences;     // The latest first.
     std::array<Bytes, kPhases> after;  // The latest absence that followed a use in each phase.
+    // Of weights: when they were used in the last forward pass.
+    std::vector<Bytes> forward_uses;
+    // Of what the backward pass made: the weights that were used last before its own last use.
+    std::optional<PartId> weights;
     std::uint32_t uses = 0;
     std::uint16_t site = 0;  // Of the last use.
     std::uint16_t producer = 0;
@@ -45,6 +50,8 @@ class Habits {
     Phase last_phase{};
     Origin origin{};
     bool written = false;  // By its last use.
+
+    [[nodiscard]] std::size_t kind() const { return stream / (kPhases + 1); }
   };
 
   struct Stream {
@@ -69,6 +76,10 @@ class Habits {
   [[nodiscard]] const Stream& stream(std::size_t at) const { return streams_.at(at); }
   [[nodiscard]] const Site& site(std::uint16_t at) const { return sites_[at]; }
 
+  // A backward pass retraces the forward pass. This is how much of that is left until it comes to a
+  // use of this part, or for a gradient to a use of its weights.
+  [[nodiscard]] std::optional<Bytes> until_retraced(PartId id) const;
+
   [[nodiscard]] Bytes live() const { return live_; }
   [[nodiscard]] Bytes peak() const { return peak_; }
   // A shorter gap between two uses is no absence.
@@ -92,6 +103,7 @@ class Habits {
   void follow_phase(Phase phase, Bytes now);
   void follow_trends(Duration time, Bytes work, Bytes grown);
   void end_gap(Part& part, Bytes now, bool freed);
+  void retrace(PartId id, Phase phase, Bytes now);
   void join(Part& part, std::size_t kind, std::size_t phase);
 
   std::vector<Part> parts_;
@@ -101,6 +113,9 @@ class Habits {
   Bytes live_;
   Bytes peak_ = kHugePage;
   Bytes crest_;
+
+  Bytes retraced_;  // The moment of the forward pass that the backward pass has come to.
+  std::optional<PartId> weights_;
 
   Phase phase_{};
   Phase previous_phase_{};

@@ -12,11 +12,12 @@ from disk import disk_speed
 from report import NO_LIMIT, STOCK, TARGETS, Run, disk_tiers
 from run import WORKLOADS, save
 
-from policy import corpus, job
+from policy import corpus, job, long_step
 from policy.verdicts import WRONG, family
 from tierline.demo.jobs import TIERLINE, a_fifth, as_size, run_stock, under_tierline
 
 _FOLDS = 4
+_LONG_BUDGET = 4608 << 20
 # Of a job's tensors, in the simulator's budgets.
 _PERCENTS = (20, 35, 60)
 
@@ -70,6 +71,12 @@ class Parts:
                 for mode in reversed(policies) if number % 2 else policies:
                     yield self._run(name, mode, number, command, budget, rate, **policies[mode])
 
+    def costs(self) -> Iterator[Run]:
+        for number in range(self._args.rounds):
+            for policy in ("plan", "learned"):
+                command = [long_step.__file__]
+                yield self._run("long step", policy, number, command, _LONG_BUDGET, policy=policy)
+
     def simulator(self) -> Iterator[Run]:
         rate = self._args.spill_rate or "500M"
         for number in range(self._args.rounds):
@@ -99,7 +106,7 @@ class Parts:
         rate: str | None = None,
         **options: Any,
     ) -> Run:
-        name = f"{workload}.{mode.replace(' ', '-').strip('%')}.{number + 1}"
+        name = f"{workload}.{mode.strip('%')}.{number + 1}".replace(" ", "-")
         kept, stats, trace = (self._folder / f"{name}.{end}" for end in ("json", "stats", "trace"))
         command = [sys.executable, *script]
         if mode != STOCK:

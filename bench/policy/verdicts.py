@@ -91,6 +91,13 @@ def _mode_row(own: Sequence[Run]) -> list[str]:
     return [*row, f"{stalled:.2f} s", *map(_mib, moved)]
 
 
+def _decision_check(name: str, runs: Sequence[Run]) -> Check:
+    """All the policy's time, for each write, eviction or read that came of it."""
+    cost = fmean(1e6 * run["stats"]["policy_seconds"] / run["stats"]["decisions"] for run in runs)
+    most = _TARGETS["decision_microseconds"]
+    return Check(f"{name}: a decision", f"under {most} µs", f"{cost:.1f} µs", cost < most)
+
+
 def _dynamic_checks(name: str, runs: Sequence[Run]) -> Iterator[Check]:
     rounds = [
         {run["mode"]: run for run in own} for own in _grouped(runs, lambda r: r["round"]).values()
@@ -122,6 +129,8 @@ def _dynamic_checks(name: str, runs: Sequence[Run]) -> Iterator[Check]:
         speed.mean >= faster or time.mean <= nearer,
     )
 
+    yield _decision_check(name, [each["auto"] for each in rounds])
+
     # From the first step, so that the time which the shield takes to notice counts.
     wrong = over_lru(WRONG, lambda run: sum(run["step_seconds"]))
     yield _at_most(f"{name}: time with a wrong model", _TARGETS["wrong_model_over_lru"], wrong)
@@ -139,6 +148,23 @@ def dynamic(runs: Sequence[Run]) -> Findings:
         ["job", "mode", "peak", "all steps", "steady step", "stalled", "read", "written"],
         [_mode_row(own) for own in modes.values()],
         [check for job in jobs.items() for check in _dynamic_checks(*job)],
+    )
+
+
+def costs(runs: Sequence[Run]) -> Findings:
+    rows, checks, most = [], [], _TARGETS["planning_seconds"]
+    for policy, own in _grouped(runs, lambda run: run["mode"]).items():
+        stats, step = own[0]["stats"], fmean(map(steady_seconds, own))
+        seconds = fmean(run["policy_seconds"] for run in own)
+        counts = (f"{stats[figure]:,}" for figure in ("operators", "planned_operators"))
+        rows.append([policy, *counts, f"{step:.2f} s", f"{seconds:.3f} s"])
+        wanted = f"under {most} s"
+        checks.append(Check(f"{policy}: a step", wanted, f"{seconds:.3f} s", seconds < most))
+    return Findings(
+        "The policy's time in the last of three steps of 100,000 operators.",
+        ["policy", "operators", "foreseen", "step", "in the policy"],
+        rows,
+        checks,
     )
 
 
@@ -178,5 +204,6 @@ def simulator(runs: Sequence[Run]) -> Findings:
 JUDGES: dict[str, Callable[[Sequence[Run]], Findings]] = {
     "families": families,
     "dynamic": dynamic,
+    "costs": costs,
     "simulator": simulator,
 }

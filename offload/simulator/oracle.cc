@@ -38,7 +38,7 @@ Advice Oracle::advise(const Situation& situation) {
   }
   const Duration end = horizon(situation);
   for (std::size_t at = first; at < lines.size(); ++at) {
-    outlook.growth.push_back({wait(at), lines[at].live - lines[played_ - 1].live});
+    outlook.grow(wait(at), lines[at].live - lines[played_ - 1].live);
     if (wait(at) > end) break;
   }
   return plan(std::move(outlook), situation);

@@ -97,10 +97,9 @@ TEST(OptionParser, OutputPathsAreCheckedAtOnceAndNotCreated) {
 }
 
 TEST(OptionParser, WhatThisVersionLacksIsRefusedByName) {
-  for (const char* name : {"pmem", "far_node", "--far-node", "model"}) {
+  for (const char* name : {"pmem", "far_node", "--far-node"}) {
     EXPECT_THAT(refusal({{name, "1"}}), AllOf(StartsWith(name), HasSubstr("not available")));
   }
-  EXPECT_THAT(refusal({{"policy", "learned"}}), HasSubstr("'learned' is not available"));
   EXPECT_THAT(refusal({{"rma", "2G"}}), HasSubstr("'rma' is not an option"));
   const ScopedVariable pmem("TIERLINE_PMEM", "/mnt");
   EXPECT_THAT(refusal({}), StartsWith("TIERLINE_PMEM"));

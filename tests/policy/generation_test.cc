@@ -20,7 +20,7 @@ class Generation {
   };
 
   Generation(Bytes capacity, double link_speed)
-      : job_(PolicyKind::kPlan, capacity, link_speed),
+      : job_(PolicyKind::kPlan, {capacity, link_speed}),
         generator_([this](const Event& event) { job_.play(event); }) {
     generator_.prompt();
   }

@@ -3,55 +3,15 @@
 
 #include <random>
 
-#include "support/toy_trainer.h"
-#include "tierline/offload/simulator/virtual_job.h"
+#include "support/virtual_training.h"
 
 namespace tierline {
 namespace {
 
-constexpr std::size_t kLayers = 100;
-// At the end of the forward pass: weights, moments and activations.
-constexpr Bytes kPeak = (ToyTrainer::kWeight * 2 + MiB(8)) * kLayers;
-constexpr double kFastLink = 4e9;
-
-struct Cost {
-  double stalled_share = 0;  // Of the time spent computing.
-  Bytes read;
-  Bytes written;
-};
-
-class Training {
- public:
-  Training(PolicyKind policy, Bytes capacity, double link_speed)
-      : job_(policy, {capacity, link_speed}),
-        trainer_(kLayers, [this](const Event& event) { job_.play(event); }) {}
-
-  Cost step(Bytes activation = MiB(8)) {
-    const Duration start = trainer_.time();
-    const Duration stalled = job_.stalled();
-    const Bytes read = job_.read();
-    const Bytes written = job_.written();
-    trainer_.step(activation);
-    return {seconds(job_.stalled() - stalled) / seconds(trainer_.time() - start),
-            job_.read() - read, job_.written() - written};
-  }
-
-  Cost steady_step() {
-    for (int warm_up = 0; warm_up < 3; ++warm_up) step();
-    return step();
-  }
-
-  VirtualJob& job() { return job_; }
-  ToyTrainer& trainer() { return trainer_; }
-
- private:
-  VirtualJob job_;
-  ToyTrainer trainer_;
-};
-
 class EveryPolicy : public testing::TestWithParam<PolicyKind> {};
 INSTANTIATE_TEST_SUITE_P(, EveryPolicy,
-                         testing::Values(PolicyKind::kAuto, PolicyKind::kPlan, PolicyKind::kLru));
+                         testing::Values(PolicyKind::kAuto, PolicyKind::kPlan, PolicyKind::kLearned,
+                                         PolicyKind::kLru));
 
 TEST_P(EveryPolicy, MovesNothingWhenTheJobFits) {
   Training training(GetParam(), kPeak + MiB(32), kFastLink);
@@ -61,7 +21,7 @@ TEST_P(EveryPolicy, MovesNothingWhenTheJobFits) {
 }
 
 TEST_P(EveryPolicy, MovesLittleWhenTheJobAlmostFits) {
-  const Cost cost = Training(GetParam(), kPeak - MiB(32), kFastLink).steady_step();
+  const StepCost cost = Training(GetParam(), kPeak - MiB(32), kFastLink).steady_step();
   EXPECT_GT(cost.read, Bytes());
   EXPECT_LT(cost.written, kPeak / 3);
 }
@@ -98,7 +58,7 @@ TEST_P(EveryPolicy, GivesMemoryBackWhenTheCapacityShrinks) {
 
 TEST(Recency, WritesAheadSoThatTheFirstForwardPassHardlyWaits) {
   Training training(PolicyKind::kLru, kPeak / 5, kFastLink);
-  const Cost cost = training.step();
+  const StepCost cost = training.step();
   // Reads cannot be foreseen, so each of them stalls. Writes must add little to that.
   const double reading = static_cast<double>(cost.read.count()) / kFastLink;
   EXPECT_LT(seconds(training.job().stalled()), reading * 1.4);
@@ -111,7 +71,7 @@ TEST(Planner, HidesEveryTransferAtAFifthWhenTheLinkIsFastEnough) {
 
 TEST(Planner, HasAPlanInTheSecondStep) {
   Training training(PolicyKind::kPlan, kPeak / 5, kFastLink);
-  const Cost first = training.step();
+  const StepCost first = training.step();
   EXPECT_LT(training.step().stalled_share, first.stalled_share / 4);
 }
 
@@ -124,7 +84,7 @@ TEST(Planner, ReadsNoMoreThanRecencyDoes) {
 
 TEST(Planner, KeepsASlowLinkBusy) {
   constexpr double kSlowLink = 2e8;
-  const Cost cost = Training(PolicyKind::kPlan, kPeak / 5, kSlowLink).steady_step();
+  const StepCost cost = Training(PolicyKind::kPlan, kPeak / 5, kSlowLink).steady_step();
   const double computing = seconds(ToyTrainer::kOperatorTime) * 4 * kLayers;
   const double moving = static_cast<double>((cost.read + cost.written).count()) / kSlowLink;
   ASSERT_GT(moving, computing);

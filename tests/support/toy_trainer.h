@@ -2,6 +2,7 @@
 // part, and every operator takes the same time.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <ranges>
 #include <utility>
@@ -22,21 +23,28 @@ class ToyTrainer {
     for (Layer& layer : layers_) layer.weight = allocate(kWeight, ScopeId::kNone);
   }
 
+  // Later steps leave out the layers for which `skips` is true, asking anew each time.
+  void drop_layers(std::function<bool()> skips) { skips_ = std::move(skips); }
+
   void step(Bytes activation = MiB(8)) {
+    std::vector<std::reference_wrapper<Layer>> active;
+    for (Layer& layer : layers_) {
+      if (steps_ == 0 || !skips_ || !skips_()) active.emplace_back(layer);
+    }
     phase_ = Phase::kForward;
     PartId flow = allocate(activation, ScopeId::kNone);
-    for (Layer& layer : layers_) {
+    for (Layer& layer : active) {
       layer.input = std::exchange(flow, run(kLayer, {flow, layer.weight}, activation));
     }
     phase_ = Phase::kBackward;
-    for (Layer& layer : std::views::reverse(layers_)) {
+    for (Layer& layer : std::views::reverse(active)) {
       layer.gradient = run(kWeightGradient, {flow, layer.input}, kWeight);
       free(std::exchange(flow, run(kInputGradient, {flow, layer.weight}, activation)));
       free(layer.input);
     }
     free(flow);
     phase_ = Phase::kNoGrad;
-    for (Layer& layer : layers_) {
+    for (Layer& layer : active) {
       if (steps_ == 0) layer.moment = allocate(kWeight, ScopeId::kNone);
       call(kUpdate, {layer.weight, layer.moment, layer.gradient}, 2);
       end();
@@ -95,6 +103,7 @@ class ToyTrainer {
     for (const PartId part : operands) {
       items.push_back({.part = part,
                        .operand = static_cast<std::uint16_t>(items.size()),
+                       .trainable = std::ranges::contains(layers_, part, &Layer::weight),
                        .written = items.size() < written});
     }
     emit({.kind = Event::Kind::kBegin, .scope = kScope, .op = op}, items);
@@ -113,6 +122,7 @@ class ToyTrainer {
   }
 
   std::function<void(const Event&)> play_;
+  std::function<bool()> skips_;
   std::vector<Layer> layers_;
   IdPool<PartId> ids_;
   Phase phase_ = Phase::kForward;

@@ -82,7 +82,9 @@ def test_options_mean_the_same_to_every_process_of_the_job(tmp_path):
         (["--vram", "20"], ["--vram", "20G"]),
         (["--pmem", "/mnt"], ["--pmem", "not available"]),
         (["--host-optimizer=maybe"], ["--host-optimizer", "neither on nor off"]),
-        (["--policy", "learned"], ["not available", "auto"]),
+        (["--policy", "fifo"], ["not a policy", "learned"]),
+        (["--model", "absent"], ["--model", "absent", "missing"]),
+        (["--model", __file__], ["test_run.py", "not a Tierline model"]),
         (["--rma=2G"], ["--rma", "--help"]),
     ],
 )
