@@ -89,8 +89,9 @@ void print(const Request& request, const Survey& survey, const Account& account,
   const auto size = [](const Flow& flow) {
     return Bytes(static_cast<std::int64_t>(std::min(flow.total(), 9e18))).str();
   };
-  std::println("{}: {:.1f} s, {} steps, up to {} of tensors", legible(request.trace),
-               seconds(survey.length), survey.steps, account.classes.peak().str());
+  std::println("{}: {:.1f} s, {} step{}, up to {} of tensors", legible(request.trace),
+               seconds(survey.length), survey.steps, survey.steps == 1 ? "" : "s",
+               account.classes.peak().str());
   if (survey.version == 1) {
     std::println("A trace of version 1 does not say what moved.");
   } else if (account.read.total() + account.written.total() == 0) {

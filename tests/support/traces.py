@@ -79,7 +79,10 @@ class Trace:
         self.place(part, READING, tier)
         self._unwritten["wall"] += time
         self.place(part, RESIDENT)
-        self._sized(70, numbers(0, time, part + 1))
+        self.stall(part, time)
+
+    def stall(self, part, length):
+        self._sized(70, numbers(self._since("wall"), length, part + 1))
 
     def conditions(self, budget, reserved, moved=0, speed=0):
         self._sized(71, numbers(self._since("wall"), budget, reserved, moved, speed, 0, 2))

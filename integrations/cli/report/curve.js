@@ -28,7 +28,8 @@ function drawCurve() {
   for (const ram of ticks(0, top, Math.max((right - LEFT) / 80, 1), 1024 ** power).values) {
     label(pen, ram === 0 ? "0" : size(ram, power), x(ram), floor + 15, "center");
   }
-  const mark = (ram, text, colour, height) => {
+  // The labels face away from each other, unless one would leave the chart.
+  const mark = (ram, text, colour, height, other) => {
     line(
       pen,
       [
@@ -37,11 +38,12 @@ function drawCurve() {
       ],
       colour,
     );
-    const side = ram > top * 0.8 ? -1 : 1;
+    const side = x(ram) > right - 90 || (ram < other && x(ram) > LEFT + 100) ? -1 : 1;
     label(pen, text, x(ram) + 6 * side, y(height), side < 0 ? "right" : "left", colour);
   };
-  if (report.budget !== null && report.budget < top) mark(report.budget, "this run", MUTED, 0.06);
-  mark(curve.recommended_ram, "recommended", RED, 0.17);
+  const marked = report.budget !== null && report.budget < top;
+  if (marked) mark(report.budget, "this run", MUTED, 0.06, curve.recommended_ram);
+  mark(curve.recommended_ram, "recommended", RED, 0.17, marked ? report.budget : 0);
 
   const path = (field) => curve.points.map((each) => [x(each.ram), y(speedOf(each[field]))]);
   line(pen, path("bound_seconds"), BOUND.colour, 2, true);

@@ -29,7 +29,7 @@ const CLASSES = new Map([
   ["temporary", PURPLE],
 ]);
 const TIERS = ["#3b4f66", YELLOW, "#b5c7d8", SKY, GREEN, ORANGE, PURPLE, GREY];
-const [LEFT, RIGHT] = [72, 10];
+const [LEFT, RIGHT] = [80, 10];
 
 // ---- Text
 
@@ -133,7 +133,7 @@ function showSummary() {
     figure(
       "Moved",
       moved ? size(report.read + report.written) : "Nothing",
-      moved ? `${size(report.read)} read, ${size(report.written)} written` : "it all fitted",
+      moved ? `${size(report.written)} of it written` : "it all fitted",
     );
   }
   if (report.curve) {

@@ -91,7 +91,9 @@ void Perfetto::transfer(const Placement& start, Duration end, Bytes size, std::u
 }
 
 void Perfetto::stall(const Stall& stall, std::optional<std::uint32_t> family) {
-  start_slice(Track::kStalls, 1, stall.end - stall.length, stall.end,
+  // Ends and lengths are rounded apart, so stalls that follow each other may overlap by a tick.
+  const Duration start = std::max(stall.end - stall.length, std::exchange(stall_end_, stall.end));
+  start_slice(Track::kStalls, 1, start, stall.end,
               family ? std::string_view(families_[*family].name) : R"("memory")");
   if (family) text_ += families_[*family].arguments;
   end_entry();

@@ -71,6 +71,7 @@ class Perfetto {
   // When each lane is free again.
   std::vector<Duration> read_lanes_;
   std::vector<Duration> write_lanes_;
+  Duration stall_end_{};
 };
 
 }  // namespace tierline::cli::report

@@ -86,7 +86,7 @@ function drawChart(chart, times) {
   const floor = chart.height - 7;
   const y = (value) => floor - ((floor - 8) * value) / top;
 
-  const power = powerOf(top / 2);
+  const power = powerOf(top);
   for (const value of ticks(0, top, chart.height / 30, 1024 ** power).values) {
     line(
       pen,

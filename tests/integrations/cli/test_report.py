@@ -221,6 +221,17 @@ def test_the_export_has_operators_stalls_transfers_and_counters(trace, tmp_path)
         assert (max(sizes), sizes[-1]) == (16 * MIB, 0)
 
 
+def test_stalls_that_rounding_has_made_overlap_are_exported_end_to_end(tmp_path):
+    trace = Trace()
+    trace.allocate(0, MIB)
+    for length in (9, 11):
+        trace.work(10)
+        trace.stall(0, length)
+    report(trace.save(tmp_path / "job"), "--perfetto", tmp_path / "out.json")
+    events = json.loads((tmp_path / "out.json").read_text())["traceEvents"]
+    assert [(each["ts"], each["dur"]) for each in events if each["ph"] == "X"] == [(1, 9), (10, 10)]
+
+
 def test_names_stay_text(trace, tmp_path):
     report(trace)
     hostile = recorded(tmp_path / "<img src=x>\x1b.trace", name=HOSTILE, tier=HOSTILE)
