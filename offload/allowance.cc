@@ -153,8 +153,10 @@ void Allowance::enforce(bool has_tensors) {
 }
 
 Duration Allowance::pause() const {
-  const std::chrono::duration<double> margin(
-      static_cast<double>((budget_ - balance_.resident).count()) / kFastestGrowth);
+  Bytes free = budget_ - balance_.resident;
+  // Once memory has been short, another process may fill all the room for frames meanwhile.
+  if (balance_.job_pressed) free -= std::max(balance_.room - balance_.frames, Bytes());
+  const std::chrono::duration<double> margin(static_cast<double>(free.count()) / kFastestGrowth);
   return std::clamp<Duration>(std::chrono::duration_cast<Duration>(margin), milliseconds(4),
                               milliseconds(100));
 }

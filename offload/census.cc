@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 #include <utility>
 
@@ -15,58 +16,112 @@ namespace {
 constexpr int kSearchPause = 50;
 constexpr int kMeasurementPause = 50;
 constexpr Duration kLeastSearchPause = std::chrono::milliseconds(10);
-constexpr int kMostMeasurements = 2;
+constexpr Duration kMeasuringAtOnce = std::chrono::milliseconds(10);
+constexpr Bytes kUrgentGrowth = MiB(8);
+// A child that has not shown up by then never will, and an exit that is not over is stuck.
+constexpr Duration kTimeToSettle = std::chrono::seconds(5);
 // A collection of Python's garbage may start to copy pages at any time.
 constexpr double kLeastCopyingShare = 0.25;
 
 double real(Bytes bytes) { return static_cast<double>(bytes.count()); }
 
+Bytes anonymous(const os::Footprint& footprint) {
+  return footprint.resident - footprint.from_files - footprint.shared;
+}
+
+// What a process has added to the job, other than frames. The pages that a forked one was born with
+// are its parent's, but for those that its faults may have copied.
+Bytes added_by(const os::Footprint& footprint, Bytes faulted, const JobTable::Member* member) {
+  if (member == nullptr) return anonymous(footprint);
+  const Bytes born_with = member->born_with;
+  const Bytes grown = std::max(anonymous(footprint) - member->held.load() - born_with, Bytes());
+  return std::clamp(faulted, grown, grown + born_with);
+}
+
 }  // namespace
 
 const Census::Count& Census::take(Duration now, Bytes tolerance) {
   if (now >= next_search_) find_descendants(now);
-  // A process that comes or goes during a measurement spoils it, and the last count then stands.
-  for (int measurements = 0; measurements <= kMostMeasurements; ++measurements) {
-    Reading reading = read();
-    const Bytes copied =
-        std::clamp(Bytes(static_cast<std::int64_t>(real(reading.faulted - measured_.faulted) *
-                                                   copying_share_)),
-                   Bytes(), anonymous_overlap_);
-    // Frames that a child has given up are no longer counted twice.
-    const Bytes shed =
-        std::clamp(measured_.inherited - reading.inherited, Bytes(), anonymous_overlap_ - copied);
-    const Bytes shared = std::max(reading.machine_shared - measured_.machine_shared, Bytes());
-    const Bytes files = std::max(reading.from_files - measured_.from_files,
-                                 measured_.from_files - reading.from_files);
-    const Bytes guessed = copied + shed + shared + files;
-    const bool stale = now >= next_measurement_ || guessed > tolerance;
-    if (reading.others == measured_.others && (measurements > 0 || !stale)) {
-      count_ = std::move(reading.count);
-      count_.outside = std::max(count_.outside + correction_ + copied + shed + shared, Bytes());
-      count_.guessed = std::min(guessed, count_.outside);
-      return count_;
-    }
-    measure(now, reading);
+  Reading reading = read();
+  if (reading.settled) {
+    unsettled_since_.reset();
+  } else if (!unsettled_since_) {
+    unsettled_since_ = now;
   }
-  count_.current = false;
+  const bool stale = measuring_ || !counted_ || reading.others != measured_.others ||
+                     now >= next_measurement_ || corrected(reading).guessed > tolerance;
+  if (stale && !measure(now, reading)) return count_ = extended(reading);
+  count_ = corrected(reading);
+  count_.guessed = std::min(count_.guessed, count_.outside);
+  reading.count = count_;
+  counted_ = std::move(reading);
   return count_;
 }
 
-Bytes Census::Count::newcomers(JobTable& table) const {
-  Bytes sum;
-  if (table.roots_so_far == roots) return sum;
-  for (const JobTable::Root& root : table.roots.all()) {
-    const os::ProcessId owner = root.owner;
-    if (owner.pid == getpid() || std::ranges::contains(others, owner.pid) || !os::is_alive(owner)) {
-      continue;
-    }
-    const os::Footprint footprint = os::footprint(owner.pid);
-    sum += footprint.resident - footprint.from_files;
+Census::Count Census::corrected(const Reading& reading) const {
+  const Bytes copied = std::clamp(
+      Bytes(static_cast<std::int64_t>(real(reading.faulted - measured_.faulted) * copying_share_)),
+      Bytes(), anonymous_overlap_);
+  // Frames that a child has given up are no longer counted twice.
+  const Bytes shed =
+      std::clamp(measured_.inherited - reading.inherited, Bytes(), anonymous_overlap_ - copied);
+  const Bytes shared = std::max(reading.machine_shared - measured_.machine_shared, Bytes());
+  const Bytes files = std::max(reading.from_files - measured_.from_files,
+                               measured_.from_files - reading.from_files);
+  Count count = reading.count;
+  count.outside = std::max(count.outside + correction_ + copied + shed + shared, Bytes());
+  count.guessed = copied + shed + shared + files;
+  return count;
+}
+
+// Processes that have gone still count: the others may have kept their pages.
+Census::Count Census::extended(const Reading& reading) const {
+  const Reading none;
+  const Reading& before = counted_ ? *counted_ : none;
+  Bytes more = std::max(reading.files_beyond_own - before.files_beyond_own, Bytes());
+  for (const Process& process : reading.others) {
+    const auto known = std::ranges::find(before.others, process.pid, &Process::pid);
+    more += known == before.others.end() ? process.added
+                                         : std::max(process.fixed - known->fixed, Bytes());
   }
-  return sum;
+  // The parent is among those, with the pages that this process was born with.
+  if (!counted_) more = std::max(more - reading.own_born_with, Bytes());
+  Count count = reading.count;
+  count.outside = before.count.outside + more;
+  count.guessed = before.count.guessed + more;
+  count.current = false;
+  return count;
+}
+
+Census::Count Census::Count::with_newcomers(JobTable& table) const {
+  Count count = *this;
+  if (table.joined_so_far() == joined) return count;
+  const auto add = [&](os::ProcessId owner, const JobTable::Member* member) {
+    if (owner.pid == 0 || owner.pid == getpid() || std::ranges::contains(members, member)) return;
+    const os::Vitals vitals = os::vitals(owner.pid);
+    if (vitals.id != owner) return;
+    const os::Footprint footprint = os::footprint(owner.pid);
+    if (member != nullptr && footprint.address_space < member->arena.load()) return;
+    if (member != nullptr) count.members.push_back(member);
+    if (std::ranges::contains(count.others, owner.pid)) return;
+    const Bytes added = added_by(footprint, vitals.faulted, member);
+    count.outside += added;
+    count.guessed += added;
+    count.others.push_back(owner.pid);
+    ++count.processes;
+  };
+  for (const JobTable::Member& member : table.members.all()) add(member.owner, &member);
+  for (const JobTable::Root& root : table.roots.all()) add(root.owner, nullptr);
+  return count;
 }
 
 Census::Reading Census::read() const {
+  Reading reading;
+  Count& count = reading.count;
+  // In this order, and before the members: a child is one before it stops being expected.
+  reading.settled = table_.children_expected <= 0;
+  count.joined = roots_seen_ + table_.members_so_far;
+
   std::map<pid_t, const JobTable::Member*> candidates;
   std::map<pid_t, Bytes> faulted;
   for (const pid_t pid : descendants_) candidates[pid] = nullptr;
@@ -82,23 +137,31 @@ Census::Reading Census::read() const {
   const JobTable::Member* self = candidates[getpid()];
   candidates.erase(getpid());
 
-  Reading reading;
-  Count& count = reading.count;
-  count.roots = roots_seen_;
+  Bytes most_from_files;
   for (auto [pid, member] : candidates) {
     const Bytes held_before = member != nullptr ? member->held.load() : Bytes();
     const os::Footprint footprint = os::footprint(pid);
-    if (footprint.resident == Bytes()) continue;
+    if (footprint.resident == Bytes()) {
+      // One that is exiting shows no memory well before it has let go of it.
+      if (os::vitals(pid).id.pid != 0) reading.settled = false;
+      continue;
+    }
     if (member != nullptr && footprint.address_space < member->arena.load()) member = nullptr;
     // A stranger with an arena is a vfork child, which shows its parent's memory as its own, or a
     // forked one that is about to enrol.
     if (member == nullptr && self != nullptr && footprint.address_space >= self->arena.load()) {
       continue;
     }
-    reading.others.push_back({pid, member != nullptr});
+    const Bytes faults = faulted.contains(pid) ? faulted[pid] : os::vitals(pid).faulted;
+    const Bytes frames = member != nullptr ? held_before + member->inherited.load() : Bytes();
+    reading.others.push_back({.pid = pid,
+                              .member = member != nullptr,
+                              .fixed = anonymous(footprint) - frames,
+                              .added = added_by(footprint, faults, member)});
+    most_from_files = std::max(most_from_files, footprint.from_files);
     count.others.push_back(pid);
     reading.from_files += footprint.from_files;
-    reading.faulted += faulted.contains(pid) ? faulted[pid] : os::vitals(pid).faulted;
+    reading.faulted += faults;
     count.outside += footprint.resident - footprint.shared;
     if (member == nullptr) continue;
     count.outside += member->reserved.load() - std::min(held_before, member->held.load());
@@ -109,6 +172,10 @@ Census::Reading Census::read() const {
   if (reading.others.empty()) return reading;
 
   const os::Footprint own = os::footprint(getpid());
+  reading.files_beyond_own = std::max(most_from_files - own.from_files, Bytes());
+  reading.own_born_with = self != nullptr
+                              ? std::min(self->born_with.load(), anonymous(own) - self->held.load())
+                              : Bytes();
   count.outside -= own.shared;
   count.processes += reading.others.size();
   reading.from_files += own.from_files + (self != nullptr ? self->reserved.load() : Bytes());
@@ -140,41 +207,68 @@ void Census::find_descendants(Duration now) {
   next_search_ += ((os::thread_cpu_time() - start) * kSearchPause);
 }
 
-void Census::measure(Duration now, const Reading& reading) {
-  const Duration start = os::thread_cpu_time();
-  const Reading before = std::exchange(measured_, reading);
-  const Bytes overlap_before = std::exchange(anonymous_overlap_, Bytes());
-  Bytes from_files;
-  Bytes file_shares;
-  Bytes shared_shares;
-  Bytes most_from_files;
-  os::SharedFiles shared_files;
-  const auto add = [&](pid_t pid) {
-    const os::Sharing sharing = os::sharing(pid);
-    anonymous_overlap_ += sharing.anonymous - sharing.anonymous_share;
-    file_shares += sharing.file_share;
-    shared_shares += sharing.shared_share;
-    const Bytes own_from_files = os::footprint(pid).from_files;
-    from_files += own_from_files;
-    most_from_files = std::max(most_from_files, own_from_files);
-    shared_files.merge(os::shared_files(pid));
-  };
-  if (!reading.others.empty()) add(getpid());
-  for (const Process& process : reading.others) add(process.pid);
+bool Census::measure(Duration now, Reading& reading) {
+  const bool patient = !unsettled_since_ || now - *unsettled_since_ < kTimeToSettle;
+  if (!measuring_) measuring_.emplace(reading);
+  for (bool started = false, complete = false;; started = true) {
+    const Reading& start = measuring_->start;
+    if ((patient && !reading.settled) || reading.others != start.others ||
+        reading.count.joined != start.count.joined) {
+      measuring_.reset();
+      return false;
+    }
+    if (complete) break;
+    // Growth is answered first, and the next count goes on from here.
+    if (started && counted_ && extended(reading).outside > count_.outside + kUrgentGrowth) {
+      return false;
+    }
+    complete = measuring_->advance();
+    reading = read();
+  }
+  accept(now, std::move(*measuring_));
+  measuring_.reset();
+  return true;
+}
 
+bool Census::Measurement::advance() {
+  const Duration cpu = os::thread_cpu_time();
+  const auto until = std::chrono::steady_clock::now() + kMeasuringAtOnce;
+  const std::size_t all = start.others.empty() ? 0 : start.others.size() + 1;
+  for (; done < all && std::chrono::steady_clock::now() < until; ++done) {
+    add(done < start.others.size() ? start.others[done].pid : getpid());
+  }
+  cost += os::thread_cpu_time() - cpu;
+  return done == all;
+}
+
+void Census::Measurement::add(pid_t pid) {
+  const os::Sharing sharing = os::sharing(pid);
+  anonymous_overlap += sharing.anonymous - sharing.anonymous_share;
+  file_shares += sharing.file_share;
+  shared_shares += sharing.shared_share;
+  const Bytes own_from_files = os::footprint(pid).from_files;
+  from_files += own_from_files;
+  most_from_files = std::max(most_from_files, own_from_files);
+  shared_files.merge(os::shared_files(pid));
+}
+
+void Census::accept(Duration now, Measurement measurement) {
+  const Reading before = std::exchange(measured_, std::move(measurement.start));
+  const Bytes overlap_before = std::exchange(anonymous_overlap_, measurement.anonymous_overlap);
   // A batch on its way from a DataLoader worker is such a file, which nobody has mapped.
   Bytes in_files;
-  for (const auto& [identity, size] : shared_files) in_files += size;
+  for (const auto& [identity, size] : measurement.shared_files) in_files += size;
   // Shares of file pages shrink when processes outside the job map the same files.
-  const Bytes file_overlap = from_files - std::max(file_shares, most_from_files);
-  correction_ = std::max(in_files, shared_shares) - anonymous_overlap_ - file_overlap;
+  const Bytes file_overlap =
+      measurement.from_files - std::max(measurement.file_shares, measurement.most_from_files);
+  correction_ = std::max(in_files, measurement.shared_shares) - anonymous_overlap_ - file_overlap;
 
-  const Bytes faults = std::max(reading.faulted - before.faulted, kPage);
-  copying_share_ = reading.others != before.others
+  const Bytes faults = std::max(measured_.faulted - before.faulted, kPage);
+  copying_share_ = measured_.others != before.others
                        ? 1.0
                        : std::clamp(real(overlap_before - anonymous_overlap_) / real(faults),
                                     kLeastCopyingShare, 1.0);
-  next_measurement_ = now + ((os::thread_cpu_time() - start) * kMeasurementPause);
+  next_measurement_ = now + (measurement.cost * kMeasurementPause);
 }
 
 }  // namespace tierline

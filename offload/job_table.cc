@@ -159,7 +159,7 @@ JobTable& JobTable::join() {
   return create();
 }
 
-JobTable::Member& JobTable::enrol(Bytes arena) {
+JobTable::Member& JobTable::enrol(Bytes arena, Bytes born_with) {
   // Places from before an exec.
   members.vacate(os::this_process());
   spills.vacate(os::this_process());
@@ -169,6 +169,8 @@ JobTable::Member& JobTable::enrol(Bytes arena) {
   member.held = member.inherited = member.wanted = member.reserved = Bytes();
   member.budget = member.lent = member.loan_wanted = Bytes();
   member.arena = arena;
+  member.born_with = born_with;
+  ++members_so_far;
   return member;
 }
 

@@ -65,6 +65,7 @@ struct JobTable {
     std::atomic<int> rank;         // Of a root, or one that reports.
     std::atomic<Bytes> budget;     // If it was given one.
     std::atomic<Bytes> arena;      // Its address space is at least this, until it calls exec.
+    std::atomic<Bytes> born_with;  // Anonymous memory that it shared with its parent at a fork.
     std::atomic<Bytes> held;       // Frames of its own.
     std::atomic<Bytes> inherited;  // Frames that it shares with its parent.
     std::atomic<Bytes> wanted;
@@ -89,8 +90,9 @@ struct JobTable {
   static JobTable& join();
 
   // A cleared place for this process. Throws Error if the job has too many.
-  Member& enrol(Bytes arena);
+  Member& enrol(Bytes arena, Bytes born_with = {});
   bool is_root(os::ProcessId process);
+  [[nodiscard]] std::uint32_t joined_so_far() const { return roots_so_far + members_so_far; }
 
   std::atomic<std::uint64_t> layout;  // Written last.
   bool of_ranks;                      // Its roots are a launcher's ranks.
@@ -100,6 +102,8 @@ struct JobTable {
   std::atomic<bool> has_tensors;
   std::atomic<std::uint32_t> reporters;
   std::atomic<std::uint32_t> roots_so_far;
+  std::atomic<std::uint32_t> members_so_far;
+  std::atomic<int> children_expected;  // Forks whose child has yet to enrol.
   Places<Root> roots;
   Places<Member> members;
   Places<Spill> spills;

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <format>
 #include <mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -19,23 +21,42 @@
 namespace tierline {
 namespace {
 
+constexpr Duration kFilePause = std::chrono::milliseconds(4);
+
+Bytes own_anonymous() {
+  const os::Footprint own = os::own_footprint();
+  return own.resident - own.from_files;
+}
+
 class JobLedger final : public Ledger {
  public:
   // A forked child goes on with its parent's quotas, since it has that one's tiers.
   JobLedger(JobTable& table, Bytes arena, std::shared_ptr<SpillQuotas> inherited)
       : table_(table),
-        self_(table.enrol(arena)),
+        self_(table.enrol(arena, inherited ? own_anonymous() : Bytes())),
         census_(table),
         forked_(inherited != nullptr),
         quotas_(forked_ ? std::move(inherited) : std::make_shared<SpillQuotas>(table)) {
     if (table.of_ranks && table.is_root(self_.owner)) take_rank(launcher::rank());
   }
+  JobLedger(const JobLedger&) = delete;
+  JobLedger& operator=(const JobLedger&) = delete;
+
+  ~JobLedger() override {
+    stopping_ = true;
+    if (file_watcher_.joinable()) file_watcher_.join();
+  }
 
   void survey(Duration now) override {
-    self_.reserved =
-        table_.pressed ? file_pages_.limit(own_file_pages_, file_page_allowance_) : Bytes();
+    if (table_.pressed && !file_watcher_.joinable()) limit_file_pages();
     if (recount_.exchange(false)) census_.distrust();
     const Census::Count& count = census_.take(now, tolerance_);
+    // A scan of a mapped data set outruns a thread that also has other processes to measure.
+    if (table_.pressed && count.processes > 1 && !file_watcher_.joinable()) {
+      file_watcher_ = os::start_service_thread("tierline-files", [this] {
+        for (; !stopping_; std::this_thread::sleep_for(kFilePause)) limit_file_pages();
+      });
+    }
     const std::scoped_lock lock(mutex_);
     count_ = count;
   }
@@ -59,23 +80,22 @@ class JobLedger final : public Ledger {
     if (pressed) table_.pressed = true;
     quotas_->give_way();
     const os::Footprint own = os::own_footprint();
-    own_file_pages_ = own.from_files;
 
     const std::scoped_lock lock(mutex_);
-    const Bytes newcomers = count_.newcomers(table_);
+    const Census::Count count = count_.with_newcomers(table_);
     Balance result{.own_fixed = own.resident - claim.held - claim.inherited - claim.lent,
                    .job_pressed = table_.pressed,
-                   .guessed = count_.guessed + newcomers,
-                   .current = count_.current,
+                   .guessed = count.guessed,
+                   .current = count.current,
                    .lent = claim.lent,
                    .movable = claim.inherited,
-                   .lower_budget = look_at_ranks(budget)};
+                   .lower_budget = look_at_ranks(count.members, budget)};
     budget = result.lower_budget.value_or(budget);
     Bytes held = claim.held;
     // A frame shared with a child doubles the moment that either writes to it.
     Bytes shared = claim.inherited;
     others_.clear();
-    for (const JobTable::Member* member : count_.members) {
+    for (const JobTable::Member* member : count.members) {
       const Claim& other = others_.emplace_back(Claim{
           member->held, member->inherited, member->wanted, member->lent, member->loan_wanted});
       held += other.held;
@@ -86,8 +106,8 @@ class JobLedger final : public Ledger {
       result.least_loan_wanted =
           std::min(other.loan_wanted, result.least_loan_wanted.value_or(other.loan_wanted));
     }
-    const Bytes fixed = own.resident - claim.held + count_.outside + newcomers;
-    result.room = budget - headroom(budget, count_.processes) - fixed - shared - self_.reserved;
+    const Bytes fixed = own.resident - claim.held + count.outside;
+    result.room = budget - headroom(budget, count.processes) - fixed - shared - self_.reserved;
     result.capacity = share_of(result.room, claim, others_) + claim.inherited;
     result.resident = fixed + held;
     result.frames = held;
@@ -95,7 +115,7 @@ class JobLedger final : public Ledger {
     result.peak = share_peak(result.resident - result.guessed);
     tolerance_ = std::max(budget / 32, (result.room - held) / 2);
     file_page_allowance_ =
-        std::max(budget / 32 / static_cast<std::int64_t>(count_.processes), MiB(8));
+        std::max(budget / 32 / static_cast<std::int64_t>(count.processes), MiB(8));
     return result;
   }
 
@@ -118,11 +138,19 @@ class JobLedger final : public Ledger {
     return limit ? quotas_->opener(folder, *limit) : nullptr;
   }
 
+  void expect_child() override { ++table_.children_expected; }
+
   std::unique_ptr<Ledger> for_child() override {
-    return std::make_unique<JobLedger>(table_, self_.arena, quotas_);
+    auto ledger = std::make_unique<JobLedger>(table_, self_.arena, quotas_);
+    --table_.children_expected;
+    return ledger;
   }
 
  private:
+  void limit_file_pages() {
+    self_.reserved = file_pages_.limit(os::own_footprint().from_files, file_page_allowance_);
+  }
+
   void take_rank(std::optional<int> rank) {
     ranks_.own = rank;
     self_.rank = rank.value_or(JobTable::kNoRank);
@@ -138,10 +166,11 @@ class JobLedger final : public Ledger {
   }
 
   // Counts them, and returns the lowest of their budgets that is below `budget`.
-  std::optional<Bytes> look_at_ranks(Bytes budget) {
+  std::optional<Bytes> look_at_ranks(std::span<const JobTable::Member* const> members,
+                                     Bytes budget) {
     std::optional<Bytes> lowest;
     int count = 1;
-    for (const JobTable::Member* member : count_.members) {
+    for (const JobTable::Member* member : members) {
       if (member->rank == JobTable::kNoRank || member->rank == ranks_.own) continue;
       // A launcher that is itself one of Slurm's tasks has a rank too.
       if (table_.has_tensors && !member->has_tensors) continue;
@@ -170,7 +199,8 @@ class JobLedger final : public Ledger {
   Ranks ranks_;
   std::vector<Claim> others_;
   FilePages file_pages_;
-  std::atomic<Bytes> own_file_pages_;
+  std::thread file_watcher_;
+  std::atomic<bool> stopping_ = false;
   std::atomic<Bytes> file_page_allowance_ = GiB(1);
   std::atomic<Bytes> tolerance_;
   std::atomic<bool> recount_ = false;

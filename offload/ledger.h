@@ -29,7 +29,7 @@ struct Balance {
   Bytes own_fixed;  // This process without its frames.
   bool job_pressed = false;
   Bytes guessed;        // `resident` may be too high by this, and `room` too low.
-  bool current = true;  // False if the other processes could not be counted this time.
+  bool current = true;  // False if the other processes could not be measured this time.
   Bytes frames;         // Of the whole job, like the next two.
   Bytes lent;
   Bytes movable;  // Those, and inherited frames once for each process that has them.
@@ -75,6 +75,8 @@ class Ledger {
   virtual OpenQuota quota(const std::filesystem::path& /*folder*/, std::optional<Bytes> /*limit*/) {
     return {};
   }
+  // Before a fork, whose child then calls the next.
+  virtual void expect_child() {}
   // The ledger for a forked child. This one is abandoned there: a survey may have been under way.
   virtual std::unique_ptr<Ledger> for_child() = 0;
 };

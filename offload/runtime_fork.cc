@@ -10,7 +10,8 @@ namespace tierline {
 
 namespace {
 
-// A child copies pages from its first instruction, and the ledger needs a moment to find it.
+// A child copies pages from its first instruction, so its room is made before the fork. The ledger
+// counts it from then on.
 constexpr Bytes kRoomForChild = MiB(16);
 constexpr Duration kTimeToFindChild = std::chrono::milliseconds(100);
 
@@ -54,6 +55,7 @@ void Runtime::before_fork() {
   });
   forks_.before_fork(std::move(copies));
   memory_.before_fork(shared_with_child_);
+  allowance_.ledger().expect_child();
   lock.release();
 }
 

@@ -28,12 +28,13 @@ TEST(Census, ARankThatJoinsCountsAtOnceAndOnlyOnce) {
   table->enrol(GiB(1 << 20));
   Census census(*table);
   const Census::Count before = census.take({}, {});
-  EXPECT_EQ(before.newcomers(*table), Bytes());
+  EXPECT_EQ(before.with_newcomers(*table).outside, before.outside);
 
   table->roots.take().owner = os::vitals(getppid()).id;
   ++table->roots_so_far;
-  EXPECT_GT(before.newcomers(*table), Bytes());
-  EXPECT_EQ(census.take(std::chrono::hours(1), {}).newcomers(*table), Bytes());
+  EXPECT_GT(before.with_newcomers(*table).outside, before.outside);
+  const Census::Count after = census.take(std::chrono::hours(1), {});
+  EXPECT_EQ(after.with_newcomers(*table).outside, after.outside);
 }
 
 }  // namespace
