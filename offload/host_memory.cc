@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "tierline/allocator/machine.h"
+#include "tierline/allocator/os/seam.h"
 
 namespace tierline {
 namespace {
 
-constexpr int kDepthPerTier = 2;
 // A block is never so large that its table entries alone would be a burden.
 constexpr std::int64_t kMostPartsPerBlock = 1 << 17;
 
@@ -32,6 +32,7 @@ HostMemory::HostMemory(Geometry geometry, std::mutex& mutex, Owner owner)
 void HostMemory::use_tiers(std::vector<std::unique_ptr<Tier>> tiers) {
   while (!links_.empty() && links_.back().written == Bytes()) links_.pop_back();
   first_open_link_ = links_.size();
+  stripes_.open(first_open_link_, tiers.size());
   for (std::unique_ptr<Tier>& tier : tiers) links_.push_back({.tier = std::move(tier)});
 }
 
@@ -39,6 +40,12 @@ std::vector<std::string> HostMemory::tier_names() const {
   std::vector<std::string> names{"mapped files"};
   for (const Link& each : links_) names.push_back(each.tier->name());
   return names;
+}
+
+std::vector<double> HostMemory::tier_speeds() const {
+  std::vector<double> speeds{0};
+  for (std::size_t at = 0; at < links_.size(); ++at) speeds.push_back(stripes_.watch(at).average());
+  return speeds;
 }
 
 HostMemory::Created HostMemory::create(Bytes size, Origin origin, bool blank) {
@@ -100,10 +107,6 @@ void HostMemory::relocate(PartId id, PartState state) {
 
 Duration HostMemory::now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
-int HostMemory::depth() {
-  return kDepthPerTier * std::max(1, static_cast<int>(links_.size() - first_open_link_));
-}
-
 void HostMemory::back(PartId id) { dram_.back(blocks_[id].range, blocks_[id].block->zeroed); }
 
 void HostMemory::unprotect(PartId id) {
@@ -117,22 +120,20 @@ void HostMemory::evict(PartId id) {
 }
 
 HostMemory::Reserved HostMemory::reserve(Bytes size) {
-  std::vector<TierId> tiers;
-  for (std::size_t at = first_open_link_; at < links_.size(); ++at) {
-    tiers.push_back(static_cast<TierId>(at + 1));
-  }
-  // The least busy first, which stripes in proportion to speed.
-  std::ranges::sort(
-      tiers, {}, [&](TierId tier) { return std::pair(link(tier).in_flight, link(tier).written); });
-  for (const TierId tier : tiers) {
-    std::shared_ptr<Extent> extent = link(tier).tier->reserve(size);
+  for (const std::size_t at : stripes_.order(size)) {
+    Link& link = links_[at];
+    std::shared_ptr<Extent> extent = link.tier->reserve(size);
     if (!extent) {
       owner_.drop_copies();
-      extent = link(tier).tier->reserve(size);
+      extent = link.tier->reserve(size);
     }
-    if (!extent) continue;
-    link(tier).written += size;
-    return {tier, std::move(extent)};
+    if (!extent) {
+      stripes_.had_no_room(at);
+      continue;
+    }
+    link.written += size;
+    stripes_.took(at, size);
+    return {static_cast<TierId>(at + 1), std::move(extent)};
   }
   fail_for_space();
 }
@@ -149,24 +150,54 @@ TierId HostMemory::start_write(PartId id) {
   const auto [tier, extent] = reserve(size);
   part.copy = extent;
   os::protect(part.range, os::Access::kRead);
-  link(tier).in_flight += size;
-  transfers_->start({.part = id, .tier = tier, .extent = part.copy, .from = part.range});
+  const std::size_t link = index(tier) - 1;
+  if (index(id) >= copies_.size()) copies_.resize(index(id) + 1);
+  copies_[index(id)] = {
+      .extent = extent,
+      .link = link,
+      .ticket = stripes_.watch(link).start(now(), LinkWatch::Direction::kWrite, size)};
+  transfers_->start({.part = id, .extent = part.copy, .from = part.range});
   return tier;
 }
 
 void HostMemory::start_read(PartId id) {
   const BlockTable::Part& part = blocks_[id];
-  transfers_->start(
-      {.part = id, .extent = part.copy, .into = dram_.stage(Bytes::of(part.range.size()))});
+  const Bytes size = Bytes::of(part.range.size());
+  Dram::Staged frames = dram_.stage(size);
+  if (Copy* copy = copy_of(id, part.copy)) {
+    copy->ticket = stripes_.watch(copy->link).start(now(), LinkWatch::Direction::kRead, size);
+  }
+  transfers_->start({.part = id, .extent = part.copy, .into = std::move(frames)});
+}
+
+bool HostMemory::keeps_copy(PartId id) {
+  const Copy* copy = copy_of(id, blocks_[id].copy);
+  return copy == nullptr || !blocks_[id].frozen.empty() || !stripes_.is_worth_leaving(copy->link);
+}
+
+HostMemory::Copy* HostMemory::copy_of(PartId id, const std::shared_ptr<Extent>& extent) {
+  const bool known = index(id) < copies_.size() && copies_[index(id)].extent.lock() == extent;
+  return known ? &copies_[index(id)] : nullptr;
+}
+
+void HostMemory::measure(const Copy& copy, const Transfer& transfer) {
+  LinkWatch& watch = stripes_.watch(copy.link);
+  if (transfer.refused) return watch.cancel(now(), copy.ticket);
+  const std::optional<LinkWatch::Drop> drop = watch.finish(now(), copy.ticket, transfer.in_tier);
+  if (!drop) return;
+  const auto text = [](double speed) { return Bytes(static_cast<std::int64_t>(speed)).str(); };
+  os::say(std::format("{} {} have slowed from {}/s to {}/s. {}",
+                      drop->direction == LinkWatch::Direction::kRead ? "reads from" : "writes to",
+                      links_[copy.link].tier->name(), text(drop->usual), text(drop->now),
+                      links_.size() - first_open_link_ > 1
+                          ? "The spill folders now share the traffic by their speeds."
+                          : "Check the drive, or add another with --spill."));
 }
 
 void HostMemory::finish(Transfer& transfer) {
-  if (transfer.into.empty()) {
-    link(transfer.tier).in_flight -= Bytes::of(transfer.from.size());
-    if (transfer.refused) stop_growing();
-  } else {
-    dram_.install(transfer.into, blocks_[transfer.part].range);
-  }
+  if (const Copy* copy = copy_of(transfer.part, transfer.extent)) measure(*copy, transfer);
+  if (transfer.refused) stop_growing();
+  if (!transfer.into.empty()) dram_.install(transfer.into, blocks_[transfer.part].range);
   transfer.extent.reset();
   owner_.transferred(transfer.part, transfer.refused);
 }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "tierline/offload/frozen_frames.h"
 #include "tierline/offload/mover.h"
 #include "tierline/offload/part_state.h"
+#include "tierline/offload/stripes.h"
 #include "tierline/offload/transfers.h"
 
 namespace tierline {
@@ -36,6 +38,8 @@ class HostMemory final : public Mover {
   void use_tiers(std::vector<std::unique_ptr<Tier>> tiers);
   // By TierId.
   [[nodiscard]] std::vector<std::string> tier_names() const;
+  // Likewise: bytes per second while it was busy, or zero if it has not been measured.
+  [[nodiscard]] std::vector<double> tier_speeds() const;
 
   struct Created {
     Block* block = nullptr;  // Null if no tier could hold it, or no address or mapping is free.
@@ -64,12 +68,13 @@ class HostMemory final : public Mover {
 
   Duration now() override;
   Bytes capacity() override { return owner_.capacity() - frozen_.copied(); }
-  int depth() override;
+  int depth() override { return stripes_.depth(); }
   void back(PartId id) override;
   void unprotect(PartId id) override;
   void evict(PartId id) override;
   TierId start_write(PartId id) override;
   void start_read(PartId id) override;
+  bool keeps_copy(PartId id) override;
   void dispose(PartId id, bool resident) override;
 
   // Around a fork, with nothing in flight. The child gets the frames of the `shared` parts alone.
@@ -91,15 +96,22 @@ class HostMemory final : public Mover {
  private:
   struct Link {
     std::unique_ptr<Tier> tier;
-    Bytes in_flight;
     Bytes written;
+  };
+  // The last copy that was written of a part.
+  struct Copy {
+    std::weak_ptr<Extent> extent;
+    std::size_t link = 0;
+    LinkWatch::Ticket ticket;  // While it is in flight.
   };
 
   bool could_hold(Bytes size);
   void release_frames(BlockTable::Part& part);
   void finish(Transfer& transfer);
   [[noreturn]] void fail_for_space();
-  Link& link(TierId tier) { return links_[index(tier) - 1]; }
+  // Null if the part's copy is in a mapped file.
+  Copy* copy_of(PartId id, const std::shared_ptr<Extent>& extent);
+  void measure(const Copy& copy, const Transfer& transfer);
 
   Geometry geometry_;
   std::int64_t most_frames_;
@@ -112,6 +124,8 @@ class HostMemory final : public Mover {
   FrozenFrames frozen_{blocks_, dram_, geometry_.frame};
   std::vector<Link> links_;
   std::size_t first_open_link_ = 0;
+  Stripes stripes_;
+  std::vector<Copy> copies_;  // By PartId.
   Bytes inherited_;
   Bytes lent_;
   std::unique_ptr<Transfers> transfers_;

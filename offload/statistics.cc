@@ -47,7 +47,11 @@ boost::json::array by_tier(const Statistics& statistics) {
   boost::json::array tiers;
   for (std::size_t at = 0; at < statistics.tier_names.size(); ++at) {
     const TierFigures tier = at < statistics.tiers.size() ? statistics.tiers[at] : TierFigures();
-    tiers.push_back(tier_object(statistics.tier_names[at], tier));
+    const double speed = at < statistics.tier_speeds.size() ? statistics.tier_speeds[at] : 0;
+    boost::json::object object = tier_object(statistics.tier_names[at], tier);
+    object["bytes_per_second"] =
+        speed > 0 ? boost::json::value(static_cast<std::int64_t>(speed)) : nullptr;
+    tiers.push_back(std::move(object));
   }
   return tiers;
 }

@@ -42,7 +42,8 @@ struct Statistics {
   Level resident;
   Level other;
   Level tensors;
-  std::vector<std::string> tier_names;  // DRAM first, like the next three.
+  std::vector<std::string> tier_names;  // DRAM first, like the next four.
+  std::vector<double> tier_speeds;      // Zero where none has been measured.
   std::vector<TierFigures> tiers;
   Holdings classes;
   Holdings classes_at_peak;

@@ -1,14 +1,26 @@
 #include "tierline/offload/transfers.h"
 
+#include <chrono>
+#include <cstdlib>
+#include <string>
 #include <utility>
 
+#include "tierline/allocator/os/file.h"
 #include "tierline/allocator/os/process.h"
 
 namespace tierline {
 namespace {
 
+// A clock that stands still while this thread waits for a core, if the kernel keeps count of that.
+Duration own_time() {
+  std::string text = os::read_text("/proc/thread-self/schedstat");
+  char* rest = text.data();
+  std::strtoll(rest, &rest, 10);
+  const Duration waited(std::strtoll(rest, nullptr, 10));
+  return std::chrono::steady_clock::now().time_since_epoch() - waited;
+}
+
 void carry_out(Transfer& transfer) {
-  if (transfer.prepare) transfer.prepare();
   if (!transfer.into.empty()) return transfer.extent->read({}, transfer.into);
   try {
     transfer.extent->write(transfer.from);
@@ -52,7 +64,10 @@ void Transfers::work() {
     queue_.pop_front();
     --free_threads_;
     lock.unlock();
+    if (transfer.prepare) transfer.prepare();
+    const Duration start = own_time();
     carry_out(transfer);
+    transfer.in_tier = own_time() - start;
     const Duration spent = os::thread_cpu_time();
     lock.lock();
     cpu_time_ += spent - std::exchange(counted, spent);

@@ -17,12 +17,12 @@ namespace tierline {
 
 struct Transfer {
   PartId part{};
-  TierId tier{};
   std::shared_ptr<Extent> extent;
   Range from;                     // Of a write.
   Dram::Staged into;              // Of a read.
   std::function<void()> prepare;  // If any, runs first, without the mutex.
   bool refused = false;
+  Duration in_tier{};  // The time that it took, less what the mover waited for a core.
 };
 
 class Transfers {
