@@ -39,6 +39,7 @@ class PartTable {
     std::uint32_t holds = 0;    // Running operators that name it.
     std::uint32_t readers = 0;  // Saves that are reading its frames.
     bool faulted = false;       // Its last use was a fault.
+    bool unannounced = false;   // It was last locked or faulted on outside any operator.
     bool early = false;         // It has been prefetched, and not used yet.
     bool pinned = false;        // One of its locks is for life.
     bool freed = false;         // It goes when its transfer ends.

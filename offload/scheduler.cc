@@ -36,6 +36,7 @@ void Scheduler::observe(const Event& event, PartState state, TierId tier) {
     Part& part = parts_[item.part];
     touch(part);
     part.last_use = event.time;
+    part.unannounced = false;
     hold(event.scope, item.part);
   }
 }
@@ -97,6 +98,8 @@ void Scheduler::lock(PartId id) {
   parts_.set_locks(id, part.locks + 1);
   touch(part);
   part.last_use = job_time();
+  // An allocation is filled after it has been announced.
+  part.unannounced = part.holds == 0 && part.state != PartState::kEmpty;
   if (!takes_memory(part.state)) locked_.push_back(id);
 }
 

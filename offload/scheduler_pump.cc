@@ -210,6 +210,7 @@ void Scheduler::advise() {
                       .stored = part.state == PartState::kStored,
                       .in_use = part.holds > 0 || streaming,
                       .fixed = part.locks > 0,
+                      .unannounced = part.unannounced,
                       .recurring = part.state == PartState::kDirty && part.copy_served});
   });
   advice_ = policy_->advise({.parts = views_,

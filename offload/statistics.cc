@@ -112,6 +112,8 @@ std::string to_json(const Statistics& statistics) {
       {"written_bytes", total(statistics, &TierFigures::written).count()},
       {"evicted_bytes", statistics.activity.evicted.count()},
       {"prefetched_bytes", statistics.activity.prefetched.count()},
+      {"decisions", statistics.activity.decisions},
+      {"policy_seconds", seconds(statistics.activity.advising)},
       {"zeroed_bytes", statistics.zeroed.count()},
       {"written_bytes_per_day", written_per_day(statistics).count()},
       {"elapsed_seconds", seconds(statistics.elapsed)},

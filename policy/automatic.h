@@ -1,5 +1,5 @@
-// The default policy: the planner while the job repeats itself, and otherwise the shielded
-// predictor.
+// The default policy: the planner while the job repeats itself, which is the cheaper, and otherwise
+// whichever the shield finds best.
 #pragma once
 
 #include <memory>
@@ -10,13 +10,13 @@ namespace tierline {
 
 class Automatic final : public Policy {
  public:
-  Automatic(const Profiler& profiler, std::unique_ptr<Policy> learned)
-      : profiler_(profiler), planner_(profiler.forecast()), learned_(std::move(learned)) {}
+  Automatic(const Profiler& profiler, std::unique_ptr<Policy> shield)
+      : profiler_(profiler), planner_(profiler.forecast()), shield_(std::move(shield)) {}
 
-  void observe(const Event& event) override { learned_->observe(event); }
+  void observe(const Event& event) override { shield_->observe(event); }
 
   Advice advise(const Situation& situation) override {
-    return repeats() ? planner_.advise(situation) : learned_->advise(situation);
+    return repeats() ? planner_.advise(situation) : shield_->advise(situation);
   }
 
  private:
@@ -24,12 +24,12 @@ class Automatic final : public Policy {
   [[nodiscard]] bool repeats() const {
     const Forecast& forecast = profiler_.forecast();
     return forecast.cursor() && forecast.view() >= profiler_.habits().peak() &&
-           forecast.exact() >= scaled(forecast.view(), 1);
+           forecast.exact() >= forecast.view();
   }
 
   const Profiler& profiler_;
   Planner planner_;
-  std::unique_ptr<Policy> learned_;
+  std::unique_ptr<Policy> shield_;
 };
 
 }  // namespace tierline

@@ -8,7 +8,15 @@
 namespace tierline {
 namespace {
 
-constexpr int kGrowthPoints = 128;
+// A prediction stands for this share of its wait.
+constexpr double kFreshness = 0.125;
+// The job may go this much faster than it has of late.
+constexpr double kHaste = 2;
+// Predictions further off than this many capacities of work are too vague to fetch by.
+constexpr double kReach = 1.5;
+// Of the capacity, for allocations that the trend does not show.
+constexpr double kSurprise = 0.05;
+constexpr int kGrowthPoints = 64;
 
 }  // namespace
 
@@ -19,7 +27,7 @@ Bytes Learned::predict(const Describer::Group& group) {
   const Habits& habits = profiler_.habits();
   const Bytes age = profiler_.work() - known.made;
   if (known.latest == first.latest && known.made > habits.phase_start() &&
-      age < scaled(std::min(known.wait, habits.peak()), 0.125)) {
+      age < scaled(std::min(known.wait, habits.peak()), kFreshness)) {
     return known.wait - age;
   }
   const double share = wait_of(model_->score(describer_.describe(group)));
@@ -33,8 +41,9 @@ Advice Learned::advise(const Situation& situation) {
   live_.clear();
   for (const PartView& part : situation.parts) live_.push_back(part.id);
 
-  // Work per second.
-  const double speed = 2 / std::max(habits.pace(), 1e-12);
+  // Work per second. Before any time has passed, that of a fast GPU.
+  const double speed = kHaste / std::max(habits.pace(), 1e-12);
+  const Bytes reach = scaled(situation.capacity, kReach);
   Outlook outlook;
   outlook.parts.reserve(situation.parts.size());
   for (const Describer::Group& group : describer_.group(live_)) {
@@ -42,21 +51,25 @@ Advice Learned::advise(const Situation& situation) {
     Duration wait = time_for(work, speed);
     for (const auto [latest, id, place] : group.members) {
       const PartView& part = situation.parts[place];
-      if (!part.resident && work > scaled(habits.peak(), 1)) continue;
-      outlook.parts.push_back({.part = &part,
-                               .wait = wait++,
-                               .read = true,
-                               .constant = profiler_.forecast().is_constant(id)});
+      if (part.unannounced) {
+        // The model has not seen its uses, and it may have had more since the last that faulted.
+        if (part.resident) outlook.parts.push_back({.part = &part, .wait = part.idle / 4});
+      } else if (part.resident || work <= reach) {
+        outlook.parts.push_back({.part = &part,
+                                 .wait = wait++,
+                                 .read = true,
+                                 .constant = profiler_.forecast().is_constant(id)});
+      }
     }
   }
-  const Duration end =
-      std::min(horizon(situation), time_for(scaled(habits.peak(), 1), speed));
+  // After its first steps, a job seldom goes far above its peak.
+  const Bytes most_growth =
+      profiler_.training() && profiler_.steps() > 1 ? habits.peak() - habits.live() : reach;
   for (int point = 0; point <= kGrowthPoints; ++point) {
-    const Duration wait = end * point / kGrowthPoints;
-    const Bytes grown(static_cast<std::int64_t>(seconds(wait) * speed *
-                                                std::max(habits.growth(), 0.0) * 1));
-    outlook.growth.push_back({wait, grown + scaled(habits.swing(), 0) +
-                                        scaled(situation.capacity, 0.05)});
+    const Bytes work = reach * point / kGrowthPoints;
+    outlook.grow(time_for(work, speed),
+                 std::min(scaled(work, std::max(habits.growth(), 0.0)), most_growth) +
+                     scaled(situation.capacity, kSurprise));
   }
   return plan(std::move(outlook), situation);
 }

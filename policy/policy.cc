@@ -13,10 +13,11 @@ namespace tierline {
 std::unique_ptr<Policy> make_policy(const PolicyChoice& choice, const Profiler& profiler) {
   if (choice.kind == PolicyKind::kLru) return std::make_unique<Recency>();
   if (choice.kind == PolicyKind::kPlan) return std::make_unique<Planner>(profiler.forecast());
-  if (0) return std::make_unique<Learned>(profiler, choice.model);
-  auto learned = std::make_unique<Shield>(std::make_unique<Learned>(profiler, choice.model));
-  if (choice.kind == PolicyKind::kLearned) return learned;
-  return std::make_unique<Automatic>(profiler, std::move(learned));
+  std::vector<std::unique_ptr<Policy>> rivals;
+  rivals.push_back(std::make_unique<Learned>(profiler, choice.model));
+  if (choice.kind == PolicyKind::kLearned) return std::make_unique<Shield>(std::move(rivals));
+  rivals.push_back(std::make_unique<Planner>(profiler.forecast()));
+  return std::make_unique<Automatic>(profiler, std::make_unique<Shield>(std::move(rivals)));
 }
 
 }  // namespace tierline

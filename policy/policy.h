@@ -16,12 +16,13 @@ namespace tierline {
 struct PartView {
   PartId id{};
   Bytes size;
-  Duration idle{};         // Since its last use, on the job's clock.
-  bool resident = false;   // Takes up memory, be it only for a fetch in flight.
-  bool stored = false;     // Absent, and needs a read. A part that was never touched needs none.
-  bool in_use = false;     // By a running operator: the last to go.
-  bool fixed = false;      // Cannot go at all.
-  bool recurring = false;  // Has no copy, and was evicted the last time that it had one.
+  Duration idle{};           // Since its last use, on the job's clock.
+  bool resident = false;     // Takes up memory, be it only for a fetch in flight.
+  bool stored = false;       // Absent, and needs a read. A part that was never touched needs none.
+  bool in_use = false;       // By a running operator: the last to go.
+  bool fixed = false;        // Cannot go at all.
+  bool unannounced = false;  // Its last known use was not an operator's.
+  bool recurring = false;    // Has no copy, and was evicted the last time that it had one.
 };
 
 struct Situation {

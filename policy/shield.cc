@@ -4,64 +4,86 @@
 #include <ranges>
 #include <utility>
 
+#include "tierline/policy/recency.h"
+
 namespace tierline {
+namespace {
+
+// Scores fade over this many capacities of evictions.
+constexpr double kMemory = 4;
+// The share of the capacity by which another must be ahead of the first.
+constexpr double kLead = 0.25;
+
+}  // namespace
+
+Shield::Shield(std::vector<std::unique_ptr<Policy>> policies) {
+  policies.push_back(std::make_unique<Recency>());
+  for (std::unique_ptr<Policy>& policy : policies) contenders_.push_back({std::move(policy)});
+}
 
 void Shield::observe(const Event& event) {
-  policy_->observe(event);
-  if (open_.empty()) return;
-  for (const Item& item : event.items) {
-    if (index(item.part) >= parts_.size()) continue;
-    for (const Claim claim : {Claim::kVictim, Claim::kRecencyVictim, Claim::kFetch}) {
-      close(parts_[index(item.part)], claim, event.kind == Event::Kind::kBegin);
+  for (Contender& contender : contenders_) {
+    contender.policy->observe(event);
+    for (const Item& item : event.items) {
+      if (index(item.part) >= contender.claims.size()) continue;
+      for (const Claim claim : {Claim::kVictim, Claim::kFetch}) {
+        close(contender, item.part, claim, event.kind == Event::Kind::kBegin);
+      }
     }
   }
 }
 
-void Shield::open(auto&& parts, Claim claim, Bytes amount, const Situation& situation) {
-  for (const PartId id : parts) {
+void Shield::open(Contender& contender, auto&& parts, Claim claim, Bytes amount, Bytes until) {
+  for (const PartId part : parts) {
     if (amount <= Bytes()) return;
-    Part& part = parts_[index(id)];
-    std::uint64_t& number = part.claims.at(index(claim));
-    if (number != 0) continue;
-    number = ++claims_;
-    open_.push_back(
-        {id, claim, number, situation.evicted + scaled(situation.capacity, 1)});
-    amount -= part.size;
+    Bytes& open_until = contender.claims[index(part)].at(index(claim));
+    if (open_until != Bytes()) continue;
+    open_until = until;
+    contender.open.push_back({part, claim, until});
+    amount -= sizes_[index(part)];
   }
+}
+
+void Shield::close(Contender& contender, PartId part, Claim claim, bool used) {
+  if (std::exchange(contender.claims[index(part)].at(index(claim)), {}) == Bytes()) return;
+  const Bytes size = sizes_[index(part)];
+  if (claim == Claim::kFetch) contender.score += used ? size : size * -1;
+  if (claim == Claim::kVictim && used) contender.score -= size;
 }
 
 Advice Shield::advise(const Situation& situation) {
   for (const PartView& part : situation.parts) {
-    if (index(part.id) >= parts_.size()) parts_.resize(index(part.id) + 1);
-    parts_[index(part.id)].size = part.size;
+    if (index(part.id) >= sizes_.size()) sizes_.resize(index(part.id) + 1);
+    sizes_[index(part.id)] = part.size;
   }
-  for (; !open_.empty() && open_.front().until <= situation.evicted; open_.pop_front()) {
-    const Open& oldest = open_.front();
-    Part& part = parts_[index(oldest.part)];
-    if (part.claims.at(index(oldest.claim)) == oldest.number) close(part, oldest.claim, false);
-  }
-  balance_ = std::clamp(balance_, scaled(situation.capacity, -1),
-                        scaled(situation.capacity, 1));
+  // Each makes claims for as much as has really been evicted since the last advice.
+  const Bytes capacity = std::max(situation.capacity, kHugePage);
+  const Bytes evicted =
+      std::min(situation.evicted - std::exchange(evicted_, situation.evicted), capacity / 4);
+  const Bytes until = situation.evicted + capacity;
 
-  Advice own = policy_->advise(situation);
-  Advice plain = recency_.advise(situation);
-  const Bytes evicted = std::min(situation.evicted - std::exchange(evicted_, situation.evicted),
-                                 situation.capacity / 4);
-  open(std::span(own.victims).first(own.unused), Claim::kVictim, evicted, situation);
-  open(std::span(plain.victims).first(plain.unused), Claim::kRecencyVictim, evicted, situation);
-  open(own.fetches | std::views::transform(&Advice::Fetch::part), Claim::kFetch, evicted,
-       situation);
-  return balance_ >= scaled(situation.capacity, -0.125) ? std::move(own)
-                                                                     : std::move(plain);
-}
+  Advice chosen;
+  Bytes to_beat;
+  for (Contender& contender : contenders_) {
+    contender.claims.resize(sizes_.size());
+    std::deque<Open>& oldest = contender.open;
+    for (; !oldest.empty() && oldest.front().until <= situation.evicted; oldest.pop_front()) {
+      const auto [part, claim, end] = oldest.front();
+      if (contender.claims[index(part)].at(index(claim)) == end)
+        close(contender, part, claim, false);
+    }
+    contender.score = scaled(contender.score, 1 - (ratio(evicted, capacity) / kMemory));
 
-void Shield::close(Part& part, Claim claim, bool used) {
-  if (std::exchange(part.claims.at(index(claim)), 0) == 0) return;
-  if (used) {
-    balance_ += part.size * (claim == Claim::kVictim ? -1 : 1);
-  } else if (claim == Claim::kFetch) {
-    balance_ -= scaled(part.size, 2);
+    Advice advice = contender.policy->advise(situation);
+    open(contender, std::span(advice.victims).first(advice.unused), Claim::kVictim, evicted, until);
+    open(contender, advice.fetches | std::views::transform(&Advice::Fetch::part), Claim::kFetch,
+         evicted, until);
+    const bool first = &contender == contenders_.data();
+    if (!first && contender.score <= to_beat) continue;
+    to_beat = contender.score + (first ? scaled(capacity, kLead) : Bytes());
+    chosen = std::move(advice);
   }
+  return chosen;
 }
 
 }  // namespace tierline

@@ -140,7 +140,6 @@ void Habits::follow_trends(Duration time, Bytes work, Bytes grown) {
   grown_ = (grown_ * kept) + static_cast<double>(grown.count());
   seconds_ = (seconds_ * kept) + (time_ > Duration() ? seconds(time - time_) : 0);
   time_ = time;
-  crest_ = live_ + scaled(std::max(crest_ - live_, Bytes()), kept);
 }
 
 }  // namespace tierline

@@ -94,8 +94,6 @@ class Habits {
   // Of late, for each byte of work: how much the live parts have grown, and how long it has taken.
   [[nodiscard]] double growth() const { return grown_ / worked_; }
   [[nodiscard]] double pace() const { return seconds_ / worked_; }
-  // How far above the present the live parts have been of late.
-  [[nodiscard]] Bytes swing() const { return crest_ - live_; }
 
  private:
   static constexpr std::size_t kSites = 4096;
@@ -112,7 +110,6 @@ class Habits {
   std::size_t call_ = 0;
   Bytes live_;
   Bytes peak_ = kHugePage;
-  Bytes crest_;
 
   Bytes retraced_;  // The moment of the forward pass that the backward pass has come to.
   std::optional<PartId> weights_;

@@ -22,6 +22,7 @@ void Profiler::observe(const Event& event) {
     if (event.kind == Event::Kind::kAllocate) {
       life = Biography(event.origin, event.phase, epoch_, forecast_.expected_lifetime(item.part));
     } else if (event.kind == Event::Kind::kBegin) {
+      if (item.trainable) awaits_backward_ = event.phase == Phase::kForward;
       life.used(event.phase, item.trainable, epoch_, passes_ > 0);
       habits_.set_lifetime(item.part, life.lifetime());
     } else {
@@ -44,7 +45,8 @@ void Profiler::count_steps(const Event& event) {
     if (!starts_pass) return;
     ++passes_;
   }
-  ++epoch_;
+  // What repeats within the first forward pass is a layer, which ends no tensor's step.
+  if (training() || !awaits_backward_) ++epoch_;
   step_time_ = before > 0 && steps() == before + 1 ? event.time - step_start_ : Duration();
   step_start_ = event.time;
 }

@@ -46,7 +46,8 @@ class Profiler {
   std::int64_t passes_ = 0;
   std::int64_t repeats_ = 0;
   std::int64_t calls_outside_backward_ = 0;
-  std::int64_t epoch_ = 0;  // Counts both kinds of step, so that it never goes back.
+  std::int64_t epoch_ = 0;        // Counts both kinds of step, so that it never goes back.
+  bool awaits_backward_ = false;  // Weights were last used with gradients on.
   Duration step_start_{};
   Duration step_time_{};
 };

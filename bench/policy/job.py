@@ -52,6 +52,9 @@ STATIC = {
     "lstm-wide": Job(partial(lstm, 768, 5, 96, 6), FUSED),
     "swin-wide": Job(partial(swin, 96, [2, 2, 6, 2], 2, 128), FUSED, batches=3),
     "convnext-wide": Job(partial(convnext, 128, [2, 2, 9, 2], 4, 96), SGD, batches=2),
+    "vit-inference": Job(partial(vit, 768, 14, 2, 128), None),
+    "t5-inference": Job(partial(t5, 768, 6, 2, 64), None),
+    "unet-inference": Job(partial(unet, 128, 4, 5, 2, 32), None),
 }
 # Sizes that the policy has not learned from.
 UNSEEN = {

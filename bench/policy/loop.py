@@ -36,6 +36,7 @@ class Job:
         model.train(self.optimizer is not None)
         if self.checkpointing:
             model.gradient_checkpointing_enable()
+        torch.set_grad_enabled(self.optimizer is not None)
         trained = [weight for weight in model.parameters() if weight.requires_grad]
         optimizer = self.optimizer(trained) if self.optimizer else None
         step_seconds, losses = [], []

@@ -9,7 +9,7 @@ namespace {
 
 constexpr double kMoments = 600;
 // At each moment a part is drawn in proportion to its size, this many to a peak.
-constexpr double kDrawsPerPeak = 12;
+constexpr double kDrawsPerPeak = 16;
 
 // Not the standard distribution, whose results differ from library to library.
 double draw(std::mt19937_64& random) { return static_cast<double>(random() >> 11) * 0x1p-53; }
@@ -31,7 +31,7 @@ void Examples::add(const Script& script, std::mt19937_64& random) {
     if (next[index(part)] == Script::kNever) return std::numeric_limits<double>::infinity();
     const Script::Line& line = lines[next[index(part)]];
     if (line.event.kind == Event::Kind::kFree &&
-        line.work - habits.part(part).last >= habits.least_absence() * 1) {
+        line.work - habits.part(part).last >= habits.least_absence()) {
       return std::numeric_limits<double>::infinity();
     }
     return ratio(line.work - profiler.work(), habits.peak());
@@ -55,11 +55,9 @@ void Examples::add(const Script& script, std::mt19937_64& random) {
       if (alive[at]) live.push_back(static_cast<PartId>(at));
     }
     for (const Describer::Group& group : describer.group(live)) {
-      const double share = wait(group.members[random() % group.members.size()].part);
-      const double weight = share < 0.5 ? 3 : 1;
-      if (draw(random) >= ratio(group.size, habits.peak()) * kDrawsPerPeak * weight) continue;
+      if (draw(random) >= ratio(group.size, habits.peak()) * kDrawsPerPeak) continue;
       features.push_back(describer.describe(group));
-      scores.push_back(score_of(share));
+      scores.push_back(score_of(wait(group.members[random() % group.members.size()].part)));
     }
   }
 }

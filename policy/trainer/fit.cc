@@ -12,8 +12,8 @@
 namespace tierline {
 namespace {
 
-#define kDepth static_cast<std::uint32_t>(6)
-#define kTrees static_cast<int>(48)
+constexpr std::uint32_t kDepth = 6;
+constexpr int kTrees = 48;
 
 void check(int status) {
   if (status != 0) throw Error(std::format("XGBoost failed: {}", XGBGetLastError()));

@@ -56,7 +56,8 @@ def run(mode, seconds, stalled=0, **changes):
         "step_seconds": [10, 10, seconds],
         "losses": [3, 2, 1],
         "weights": "abc",
-        "stats": {"stall_seconds": stalled, "read_bytes": 0, "written_bytes": 0},
+        "stats": {"stall_seconds": stalled, "read_bytes": 0, "written_bytes": 0}
+        | {"policy_seconds": 1e-3, "decisions": 1000},
     } | changes
 
 

@@ -69,9 +69,7 @@ class Surveyor {
     Name name;
     OperatorId maker = kNoOperator;
     Origin origin{};
-    bool from_forward = false;  // An operator of a forward pass made it, or a module.
     bool used = false;
-    bool used_in_backward = false;
   };
   struct Call {
     OperatorId op = kNoOperator;
@@ -120,13 +118,11 @@ class Surveyor {
     const bool in_module = reader_.module() != NameId::kNone;
     for (const Item& item : event.items) {
       if (index(item.part) >= parts_.size()) parts_.resize(index(item.part) + 1);
-      part(item) = {
-          .size = item.size,
-          .allocation = survey_.family_of.size(),
-          .name = in_module ? Name{Source::kModule, reader_.module()} : call.lent,
-          .maker = call.op,
-          .origin = event.origin,
-          .from_forward = event.phase == Phase::kForward && (in_module || call.op != kNoOperator)};
+      part(item) = {.size = item.size,
+                    .allocation = survey_.family_of.size(),
+                    .name = in_module ? Name{Source::kModule, reader_.module()} : call.lent,
+                    .maker = call.op,
+                    .origin = event.origin};
       survey_.family_of.emplace_back();
     }
   }
@@ -152,7 +148,6 @@ class Surveyor {
 
     for (const Item& item : event.items) {
       Part& filled = part(item);
-      if (event.phase == Phase::kBackward) filled.used_in_backward = true;
       // What `empty` has made is the work of the operator that fills it.
       if (std::exchange(filled.used, true) || !item.written || filled.maker != kNoOperator)
         continue;
@@ -184,12 +179,7 @@ class Surveyor {
 
   [[nodiscard]] Lifetime hindsight(PartId id, const Part& closed) const {
     // A frozen weight behaves like any cached tensor.
-    if (closed.name.source == Source::kLabel) return Lifetime::kParameter;
-    // So does what the first forward pass keeps from layer to layer, while those pass for steps.
-    const Lifetime lifetime = profiler_.lifetime(id);
-    const bool in_first_step = closed.from_forward && trains_ && profiler_.steps() == 1;
-    if (lifetime != Lifetime::kCached || !in_first_step) return lifetime;
-    return closed.used_in_backward ? Lifetime::kActivation : Lifetime::kTemporary;
+    return closed.name.source == Source::kLabel ? Lifetime::kParameter : profiler_.lifetime(id);
   }
 
   void close(PartId id) {
