@@ -97,6 +97,8 @@ Statistics Runtime::statistics() {
                       std::max(allowance_.peak(), os::resident_peak())};
   figures.tier_names = memory_.tier_names();
   figures.tier_names.insert(figures.tier_names.begin(), "dram");
+  figures.tier_speeds = memory_.tier_speeds();
+  figures.tier_speeds.insert(figures.tier_speeds.begin(), 0);
   figures.tiers = scheduler_.parts().tiers();
   figures.classes = scheduler_.parts().holdings();
   figures.activity = scheduler_.activity();

@@ -12,7 +12,7 @@ namespace {
 // Scores fade over this many capacities of evictions.
 constexpr double kMemory = 4;
 // The share of the capacity by which another must be ahead of the first.
-constexpr double kLead = 0.25;
+constexpr double kHeadStart = 0.25;
 
 }  // namespace
 
@@ -80,7 +80,7 @@ Advice Shield::advise(const Situation& situation) {
          evicted, until);
     const bool first = &contender == contenders_.data();
     if (!first && contender.score <= to_beat) continue;
-    to_beat = contender.score + (first ? scaled(capacity, kLead) : Bytes());
+    to_beat = contender.score + (first ? scaled(capacity, kHeadStart) : Bytes());
     chosen = std::move(advice);
   }
   return chosen;

@@ -39,7 +39,8 @@ class Measurement:
 
 def clean_environment() -> dict[str, str]:
     """This process's environment without the options that would change a measured job."""
-    options = {f"TIERLINE_{name}" for name in ("RAM", "POLICY", "TRACE", "STATS", "QUIET", "JOB")}
+    names = ("RAM", "SPILL_RATE", "POLICY", "MODEL", "TRACE", "STATS", "QUIET", "JOB")
+    options = {f"TIERLINE_{name}" for name in names}
     return {name: value for name, value in os.environ.items() if name not in options}
 
 
