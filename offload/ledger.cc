@@ -22,6 +22,8 @@ namespace tierline {
 namespace {
 
 constexpr Duration kFilePause = std::chrono::milliseconds(4);
+// What workers may map of a data set before a busy machine has counted them.
+constexpr Bytes kScannedUnseen = GiB(2);
 
 Bytes own_anonymous() {
   const os::Footprint own = os::own_footprint();
@@ -52,7 +54,7 @@ class JobLedger final : public Ledger {
     if (recount_.exchange(false)) census_.distrust();
     const Census::Count& count = census_.take(now, tolerance_);
     // A scan of a mapped data set outruns a thread that also has other processes to measure.
-    if (table_.pressed && count.processes > 1 && !file_watcher_.joinable()) {
+    if ((table_.pressed || near_budget_) && count.processes > 1 && !file_watcher_.joinable()) {
       file_watcher_ = os::start_service_thread("tierline-files", [this] {
         for (; !stopping_; std::this_thread::sleep_for(kFilePause)) limit_file_pages();
       });
@@ -113,6 +115,7 @@ class JobLedger final : public Ledger {
     result.frames = held;
     result.movable += held + result.lent;
     result.peak = share_peak(result.resident - result.guessed);
+    near_budget_ = budget - result.resident < kScannedUnseen;
     tolerance_ = std::max(budget / 32, (result.room - held) / 2);
     file_page_allowance_ =
         std::max(budget / 32 / static_cast<std::int64_t>(count.processes), MiB(8));
@@ -201,6 +204,7 @@ class JobLedger final : public Ledger {
   FilePages file_pages_;
   std::thread file_watcher_;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> near_budget_ = false;
   std::atomic<Bytes> file_page_allowance_ = GiB(1);
   std::atomic<Bytes> tolerance_;
   std::atomic<bool> recount_ = false;

@@ -42,9 +42,9 @@ void Scheduler::observe(const Event& event, PartState state, TierId tier) {
 }
 
 void Scheduler::touch(Part& part) {
-  if (part.touched <= advised_.touches || part.early) advised_.touched_since += part.size;
   part.touched = ++touches_;
   part.faulted = part.early = false;
+  advised_.touched_since += part.size;
   advised_.outdated = true;
 }
 

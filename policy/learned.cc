@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tierline/policy/plan.h"
+#include "tierline/policy/recency.h"
 
 namespace tierline {
 namespace {
@@ -17,6 +18,10 @@ constexpr double kReach = 1.5;
 // Of the capacity, for allocations that the trend does not show.
 constexpr double kSurprise = 0.05;
 constexpr int kGrowthPoints = 64;
+
+bool is_unseen(const Habits::Part& part) {
+  return part.origin == Origin::kMalloc && part.uses == 0;
+}
 
 }  // namespace
 
@@ -36,6 +41,7 @@ Bytes Learned::predict(const Describer::Group& group) {
 }
 
 Advice Learned::advise(const Situation& situation) {
+  if (profiler_.operators() == 0) return Recency().advise(situation);
   if (!model_) model_ = Model::shipped();
   const Habits& habits = profiler_.habits();
   live_.clear();
@@ -51,7 +57,7 @@ Advice Learned::advise(const Situation& situation) {
     Duration wait = time_for(work, speed);
     for (const auto [latest, id, place] : group.members) {
       const PartView& part = situation.parts[place];
-      if (part.unannounced) {
+      if (part.unannounced || is_unseen(habits.part(id))) {
         // The model has not seen its uses, and it may have had more since the last that faulted.
         if (part.resident) outlook.parts.push_back({.part = &part, .wait = part.idle / 4});
       } else if (part.resident || work <= reach) {

@@ -47,7 +47,8 @@ void Shield::open(Contender& contender, auto&& parts, Claim claim, Bytes amount,
 void Shield::close(Contender& contender, PartId part, Claim claim, bool used) {
   if (std::exchange(contender.claims[index(part)].at(index(claim)), {}) == Bytes()) return;
   const Bytes size = sizes_[index(part)];
-  if (claim == Claim::kFetch) contender.score += used ? size : size * -1;
+  // A mistake always costs a transfer, but a good fetch saves nothing on a link that is never idle.
+  if (claim == Claim::kFetch) contender.score += used ? size / 2 : size * -1;
   if (claim == Claim::kVictim && used) contender.score -= size;
 }
 

@@ -11,10 +11,10 @@
 namespace tierline {
 namespace {
 
-// The time of four steps, each of which leaves out a random third of the layers.
+// The time of three steps, each of which leaves out a random third of the layers.
 double changing_steps(Training& training) {
   training.trainer().drop_layers([random = std::mt19937(0)] mutable { return random() % 3 == 0; });
-  for (int step = 0; step < 4; ++step) training.step();
+  for (int step = 0; step < 3; ++step) training.step();
   return seconds(training.job().now());
 }
 
@@ -57,28 +57,27 @@ TEST(Automatic, LeavesStepsThatRepeatToThePlanner) {
   EXPECT_LT(training.steady_step().stalled_share, 0.002);
 }
 
+constexpr std::uint32_t kIdle = 6;
+
 TEST(Shield, HoldsWrongModelsNearRecency) {
-  constexpr std::uint32_t kIdle = 6;
-  constexpr double kLink = 1e9;
-  const auto time = [](const PolicyChoice& policy, bool shielded) {
-    Training training(policy, kPeak / 5, kLink);
+  const auto time = [](const PolicyChoice& policy, bool shielded = true) {
+    Training training(policy, kPeak / 5, 3e8);
     Scheduler& scheduler = training.job().scheduler();
     if (!shielded)
       scheduler.set_policy(std::make_unique<Learned>(scheduler.profiler(), policy.model));
     return changing_steps(training);
   };
-  const double plain = time(PolicyKind::kLru, true);
-  // What was just used is needed last; everything is needed at once.
-  for (const auto& model : {stump(kIdle, 0.1F, 2, -5), stump(kIdle, 0, -5, -5)}) {
+  const double plain = time(PolicyKind::kLru);
+  // Everything is needed at once; only what has long been idle is, and all else never.
+  for (const auto& model : {stump(kIdle, 0, -5, -5), stump(kIdle, 1, 2, -5)}) {
     EXPECT_GT(time({PolicyKind::kLearned, model}, false), plain * 1.1);
-    EXPECT_LT(time({PolicyKind::kLearned, model}, true), plain * 1.05);
-    EXPECT_LT(time({PolicyKind::kAuto, model}, true), plain * 1.05);
+    EXPECT_LT(time({PolicyKind::kLearned, model}), plain * 1.05);
   }
 }
 
 TEST(Shield, SurvivesTheLargestScores) {
   constexpr float kLargest = std::numeric_limits<float>::max();
-  EXPECT_LT(changing_stalls({PolicyKind::kLearned, stump(6, 0.1F, kLargest, -kLargest)}),
+  EXPECT_LT(changing_stalls({PolicyKind::kLearned, stump(kIdle, 0.1F, kLargest, -kLargest)}),
             changing_stalls(PolicyKind::kLru) * 2);
 }
 

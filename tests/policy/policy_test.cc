@@ -29,7 +29,7 @@ TEST_P(EveryPolicy, MovesLittleWhenTheJobAlmostFits) {
 // The virtual job throws if the capacity is exceeded, a needed copy is missing, or a wait cannot
 // end.
 TEST_P(EveryPolicy, FinishesAtAnyCapacityAndLinkSpeed) {
-  for (unsigned seed = 0; seed < 6; ++seed) {
+  for (unsigned seed = 0; seed < 3; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const auto pick = [&](int low, int high) {

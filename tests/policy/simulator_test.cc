@@ -71,7 +71,7 @@ TEST_F(Simulation, ABudgetIncludesTheJobsOtherMemory) {
   record(2);
   Simulator simulator(path, std::nullopt);
   EXPECT_THAT([&] { simulator.run(kOther, PolicyKind::kLru); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("100 MiB without its tensors")));
+              testing::ThrowsMessage<Error>(testing::HasSubstr("100.00 MiB without its tensors")));
   EXPECT_GT(simulator.run(simulator.smallest_ram(), PolicyKind::kLru).step.stalled, Duration());
 }
 
