@@ -47,6 +47,8 @@ const Census::Count& Census::take(Duration now, Bytes tolerance) {
     unsettled_since_.reset();
   } else if (!unsettled_since_) {
     unsettled_since_ = now;
+  } else if (now - *unsettled_since_ >= kTimeToSettle) {
+    table_.children_expected = 0;
   }
   const bool stale = measuring_ || !counted_ || reading.others != measured_.others ||
                      now >= next_measurement_ || corrected(reading).guessed > tolerance;

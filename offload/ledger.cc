@@ -54,9 +54,11 @@ class JobLedger final : public Ledger {
     if (recount_.exchange(false)) census_.distrust();
     const Census::Count& count = census_.take(now, tolerance_);
     // A scan of a mapped data set outruns a thread that also has other processes to measure.
-    if ((table_.pressed || near_budget_) && count.processes > 1 && !file_watcher_.joinable()) {
+    if (is_tight() && count.processes > 1 && !file_watcher_.joinable()) {
       file_watcher_ = os::start_service_thread("tierline-files", [this] {
-        for (; !stopping_; std::this_thread::sleep_for(kFilePause)) limit_file_pages();
+        for (; !stopping_; std::this_thread::sleep_for(is_tight() ? kFilePause : kFilePause * 25)) {
+          if (is_tight()) limit_file_pages();
+        }
       });
     }
     const std::scoped_lock lock(mutex_);
@@ -113,12 +115,15 @@ class JobLedger final : public Ledger {
     result.capacity = share_of(result.room, claim, others_) + claim.inherited;
     result.resident = fixed + held;
     result.frames = held;
+    result.shared = shared;
     result.movable += held + result.lent;
     result.peak = share_peak(result.resident - result.guessed);
     near_budget_ = budget - result.resident < kScannedUnseen;
     tolerance_ = std::max(budget / 32, (result.room - held) / 2);
-    file_page_allowance_ =
-        std::max(budget / 32 / static_cast<std::int64_t>(count.processes), MiB(8));
+    // While everything fits, a data set may have a part of what is free.
+    const Bytes for_files =
+        std::max(budget / 32, table_.pressed ? Bytes() : (budget - result.resident) / 2);
+    file_page_allowance_ = std::max(for_files / static_cast<std::int64_t>(count.processes), MiB(8));
     return result;
   }
 
@@ -145,11 +150,13 @@ class JobLedger final : public Ledger {
 
   std::unique_ptr<Ledger> for_child() override {
     auto ledger = std::make_unique<JobLedger>(table_, self_.arena, quotas_);
-    --table_.children_expected;
+    if (--table_.children_expected < 0) ++table_.children_expected;
     return ledger;
   }
 
  private:
+  [[nodiscard]] bool is_tight() const { return table_.pressed || near_budget_; }
+
   void limit_file_pages() {
     self_.reserved = file_pages_.limit(os::own_footprint().from_files, file_page_allowance_);
   }

@@ -33,6 +33,7 @@ struct Balance {
   Bytes frames;         // Of the whole job, like the next two.
   Bytes lent;
   Bytes movable;  // Those, and inherited frames once for each process that has them.
+  Bytes shared;   // The most inherited frames that a process has.
   Bytes peak;     // As any rank has seen it.
   std::optional<Bytes> lower_budget;       // Another rank's, which then holds for this one too.
   std::optional<Bytes> least_loan_wanted;  // By the devices of another process.

@@ -67,7 +67,9 @@ void Recorder::place(PartId id, const PartTable::Part& part) {
   if (from == to) return;
 
   const Duration now = memory_.now();
-  if (is_moving(from) || is_moving(to)) {
+  // A mapped file may lie anywhere, and says nothing of the spill folders.
+  if (is_moving(to)) known.spilling = part.tier != kMappedFiles;
+  if (known.spilling && (is_moving(from) || is_moving(to))) {
     if (in_flight_ > 0) busy_ += now - counted_until_;
     counted_until_ = now;
     in_flight_ += (is_moving(to) ? 1 : 0) - (is_moving(from) ? 1 : 0);

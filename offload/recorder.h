@@ -36,6 +36,7 @@ class Recorder {
   struct Known {
     Place place = Place::kNone;
     Bytes size;
+    bool spilling = false;  // Its latest transfer was to or from a spill folder.
   };
 
   void place(PartId id, const PartTable::Part& part);

@@ -155,7 +155,12 @@ void Runtime::observe(Event event, PartState state, NameId module) {
 }
 
 void Runtime::note_conditions() {
-  reporter_.note_conditions(allowance_.budget(), allowance_.capacity(),
+  // Frames that workers share, and their copies, cost nothing at a budget that is short.
+  const Balance& balance = allowance_.balance();
+  const Bytes capacity = allowance_.capacity();
+  const Bytes most = allowance_.budget() - balance.own_fixed - headroom(allowance_.budget());
+  reporter_.note_conditions(allowance_.budget(),
+                            std::max(capacity, std::min(capacity + (balance.shared * 2), most)),
                             memory_.cpu_time() + monitor_cpu_);
 }
 

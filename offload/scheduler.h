@@ -108,6 +108,7 @@ class Scheduler {
   void free(PartId id);
   void dispose(PartId id);
 
+  bool advice_is_due();
   int read_depth();
   bool serve(std::deque<PartId>& queue, Reach reach, int most_reads);
   void bring(PartId id);

@@ -19,11 +19,7 @@ constexpr int kDepthOfReadsAlone = 3;
 }  // namespace
 
 void Scheduler::pump() {
-  if (pressed_ && !draining_ && advised_.outdated &&
-      (advised_.touched_since * kAdvicePerCapacity >= mover_.capacity() ||
-       mover_.now() - advised_.time >= mover_.latency() * 2 / 3)) {
-    advise();
-  }
+  if (pressed_ && !draining_ && advised_.outdated && advice_is_due()) advise();
   do_flushes();
   const int depth = read_depth();
   const bool unblocked =
@@ -34,6 +30,12 @@ void Scheduler::pump() {
     prefetch();
   }
   write_ahead();
+}
+
+bool Scheduler::advice_is_due() {
+  if (advice_.lasts > Bytes()) return advised_.touched_since >= advice_.lasts;
+  return advised_.touched_since * kAdvicePerCapacity >= mover_.capacity() ||
+         mover_.now() - advised_.time >= mover_.latency() * 2 / 3;
 }
 
 int Scheduler::read_depth() {

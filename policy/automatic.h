@@ -20,11 +20,11 @@ class Automatic final : public Policy {
   }
 
  private:
-  // A stretch that is long enough to use every part has just come again, call for call.
+  // A stretch that is long enough to use every part has just come again, with next to no surprise.
   [[nodiscard]] bool repeats() const {
     const Forecast& forecast = profiler_.forecast();
-    return forecast.cursor() && forecast.view() >= profiler_.habits().peak() &&
-           forecast.exact() >= forecast.view();
+    return forecast.cursor() && forecast.view() >= profiler_.habits().peak() * 3 / 4 &&
+           forecast.surprises() <= forecast.view() / 100;
   }
 
   const Profiler& profiler_;

@@ -15,6 +15,8 @@ constexpr double kFreshness = 0.125;
 constexpr double kHaste = 2;
 // Predictions further off than this many capacities of work are too vague to fetch by.
 constexpr double kReach = 1.5;
+// Advice stands for this many capacities of work, which is well within the reach.
+constexpr double kLasts = 1.0 / 3;
 // Of the capacity, for allocations that the trend does not show.
 constexpr double kSurprise = 0.05;
 constexpr int kGrowthPoints = 64;
@@ -77,7 +79,9 @@ Advice Learned::advise(const Situation& situation) {
                  std::min(scaled(work, std::max(habits.growth(), 0.0)), most_growth) +
                      scaled(situation.capacity, kSurprise));
   }
-  return plan(std::move(outlook), situation);
+  Advice advice = plan(std::move(outlook), situation);
+  advice.lasts = scaled(situation.capacity, kLasts);
+  return advice;
 }
 
 }  // namespace tierline

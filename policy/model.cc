@@ -12,8 +12,6 @@
 namespace tierline {
 namespace {
 
-constexpr std::string_view kModelMagic = "TIERLINE MODEL\n";
-
 struct Header {
   std::array<char, 16> magic{};
   std::uint32_t version = 0;
@@ -37,7 +35,7 @@ std::string_view bytes_of(const T* first, std::size_t count) {
 }  // namespace
 
 Model Model::parse(std::string_view bytes) {
-  if (!bytes.starts_with(kModelMagic)) {
+  if (!bytes.starts_with(kMagic)) {
     throw Error("it is not a Tierline model; make one with `tierline policy train`");
   }
   const auto expect = [](bool sound) {
@@ -69,7 +67,7 @@ std::string Model::serialize() const {
                 .depth = depth_,
                 .trees = static_cast<std::uint32_t>(nodes_.size() >> (depth_ + 1)),
                 .checksum = checksum_of(nodes)};
-  std::ranges::copy(kModelMagic, header.magic.begin());
+  std::ranges::copy(kMagic, header.magic.begin());
   return std::string(bytes_of(&header, 1)).append(nodes);
 }
 

@@ -16,6 +16,7 @@ inline constexpr std::uint32_t kModelVersion = 1;
 
 class Model {
  public:
+  static constexpr std::string_view kMagic = "TIERLINE MODEL\n";
   static constexpr std::uint32_t kMostDepth = 10;
   static constexpr std::uint32_t kMostTrees = 1024;
   static constexpr Bytes kLargestFile = MiB(17);

@@ -5,6 +5,12 @@
 #include "tierline/policy/plan.h"
 
 namespace tierline {
+namespace {
+
+// Further ahead, growth is sampled ever more thinly, so that a long step costs little more.
+constexpr Position kEntriesInFull = 4096;
+
+}  // namespace
 
 Advice Planner::advise(const Situation& situation) {
   const std::optional<Position> cursor = forecast_.cursor();
@@ -26,8 +32,9 @@ Advice Planner::advise(const Situation& situation) {
     }
   }
   const Duration end = start + horizon(situation);
-  for (Position at = *cursor + 1; at < entries.end() && entries[at - 1].time <= end; ++at) {
+  for (Position at = *cursor + 1; at < entries.end(); at += 1 + ((at - *cursor) / kEntriesInFull)) {
     outlook.grow(entries[at].time - start, entries[at].live - entries[*cursor].live);
+    if (entries[at].time > end) break;
   }
   return plan(std::move(outlook), situation);
 }

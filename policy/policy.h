@@ -54,6 +54,8 @@ struct Advice {
   std::vector<Fetch> fetches;
   // Not victims yet, but expected to go later as they are: write them if the link has nothing else.
   std::vector<PartId> settled;
+  // If not zero, it stands until this much has been touched, however long that takes.
+  Bytes lasts;
 };
 
 class Policy {

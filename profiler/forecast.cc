@@ -127,7 +127,10 @@ void Forecast::follow_call(const Event& event) {
   const bool same = same_operator(expected);
   const bool exact = same && same_operands(event, expected);
   Match match{.call = same ? expected : kNowhere, .length = run_};
+  const Bytes work = history_.work() - history_.calls()[now()].work;
+  if (call_ != kNowhere) surprises_ -= scaled(surprises_, ratio(work, view() + kPage) * 2);
   if (!exact) {
+    surprises_ += work;
     match = reconsider(event, match);
     surprised_ = history_.work();
   }

@@ -54,6 +54,9 @@ class Forecast {
   [[nodiscard]] Bytes view() const { return history_.work() - history_.calls()[call_].work; }
   [[nodiscard]] Bytes exact() const { return history_.work() - surprised_; }
 
+  // The work of the calls that did not, fading over half a view.
+  [[nodiscard]] Bytes surprises() const { return surprises_; }
+
   // Calls that came as foreseen.
   [[nodiscard]] std::int64_t foreseen() const { return foreseen_; }
   // How often a whole stretch from the cursor to the present has been repeated.
@@ -98,6 +101,7 @@ class Forecast {
   std::int64_t misses_ = 0;  // Calls unmatched in a row.
   std::int64_t exact_run_ = 0;
   Bytes surprised_;
+  Bytes surprises_;
   std::int64_t foreseen_ = 0;
   std::int64_t repeats_ = 0;
   // Some entry of each part's twin. Queries move it along, towards the cursor.

@@ -51,7 +51,7 @@ struct Label {
 struct Conditions {
   Bytes budget;
   Bytes reserved;         // Of that, what parts could not use: the budget less the capacity.
-  Bytes moved;            // Read and written so far.
+  Bytes moved;            // Read and written in spill folders so far.
   double link_speed = 0;  // Bytes a second while busy, all links together. 0 if nothing has moved.
   Duration mover_cpu{};   // So far.
   int cores = 0;          // That the process may use.

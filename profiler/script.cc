@@ -152,7 +152,7 @@ std::vector<Conditions> Script::conditions() const {
 }
 
 Script::Steps Script::steady() const {
-  if (step_starts_.size() < 2) return whole_;
+  if (!has_steps()) return whole_;
   const std::size_t warm_up = step_starts_.size() > 2 ? 1 : 0;
   return {.first = step_starts_[warm_up],
           .end = step_starts_.back(),

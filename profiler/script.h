@@ -52,6 +52,10 @@ class Script {
   [[nodiscard]] Steps whole() const { return whole_; }
   // Those after the warm-up. With too few steps: all that there are, or the whole as one.
   [[nodiscard]] Steps steady() const;
+  [[nodiscard]] bool has_steps() const { return step_starts_.size() >= 2; }
+  [[nodiscard]] Duration steady_time() const {
+    return lines_[steady().end].event.time - lines_[steady().first].event.time;
+  }
   // What the trace says of the time of those. Nothing in version 1.
   [[nodiscard]] std::vector<Conditions> conditions() const;
   // Ids are below this.

@@ -45,7 +45,10 @@ std::uint32_t word_at(std::string_view bytes, std::size_t at) {
 }  // namespace
 
 TraceReader::TraceReader(const std::filesystem::path& path)
-    : path_(path), file_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    : path_(path), file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
+    refuse("a trace is read more than once, and must be a plain file");
+  }
   if (!file_ && errno != ENOENT) refuse(std::generic_category().message(errno));
   if (!file_ || read_on(kMagic.size() + 1) <= kMagic.size() || !bytes_.starts_with(kMagic)) {
     refuse("it is missing or is not a Tierline trace. Record one with --trace");

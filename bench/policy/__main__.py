@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", choices=JUDGES, help="the part to run (all)")
     add("--rounds", type=int, default=3, help="of real runs (3)")
-    add("--spill-rate", metavar="SIZE", help="as for tierline run (none, and 500M for simulator)")
+    add("--spill-rate", metavar="SIZE", help="as for tierline run (2G, and 500M for simulator)")
     add("--corpus", type=Path, default=_CORPUS, metavar="DIR", help="its traces (build/corpus)")
     add("--folder", type=Path, metavar="DIR", help="keeps every run's figures and trace")
     add("--reuse", action="store_true", help="simulate again, but repeat no run that --folder has")

@@ -2,14 +2,12 @@
 
 import argparse
 import json
-import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from disk import disk_speed
-from report import NO_LIMIT, STOCK, TARGETS, Run, disk_tiers
+from report import NO_LIMIT, STOCK, TARGETS, Run
 from run import WORKLOADS, save
 
 from policy import corpus, job, long_step
@@ -29,12 +27,6 @@ def _tierline(*arguments: object) -> str:
 def _simulate(traced: Run, budget: int, rate: str) -> Any:
     options = f"--ram={as_size(budget)}", f"--spill-rate={rate}", "--json"
     return json.loads(_tierline("simulate", traced["trace"], *options))
-
-
-def _disk_rate(stats: dict[str, Any]) -> str:
-    """For a link that carries about as much in each direction."""
-    speeds = disk_speed(Path(disk_tiers(stats)[0]["name"]), 1 << 30)
-    return f"{int(statistics.harmonic_mean(speeds.values())) >> 20}M"
 
 
 class Parts:
@@ -64,16 +56,15 @@ class Parts:
                 command = [job.__file__, name]
                 yield self._run(name, STOCK, number, command)
                 traced = self._run(name, NO_LIMIT, number, command)
-                budget, rate = a_fifth(traced["stats"]), self._args.spill_rate
-                link = rate or _disk_rate(traced["stats"])
-                yield traced | {"link": link, "simulated": _simulate(traced, budget, link)}
+                budget, rate = a_fifth(traced["stats"]), self._args.spill_rate or "2G"
+                yield traced | {"link": rate, "simulated": _simulate(traced, budget, rate)}
                 # Every other round goes backwards, so that a drift in the machine favours none.
                 for mode in reversed(policies) if number % 2 else policies:
                     yield self._run(name, mode, number, command, budget, rate, **policies[mode])
 
     def costs(self) -> Iterator[Run]:
         for number in range(self._args.rounds):
-            for policy in ("plan", "learned"):
+            for policy in ("plan", "learned", "auto"):
                 command = [long_step.__file__]
                 yield self._run("long step", policy, number, command, _LONG_BUDGET, policy=policy)
 
@@ -88,7 +79,11 @@ class Parts:
                 for percent in _PERCENTS:
                     budget = other + tensors * percent // 100
                     run = self._run(name, f"{percent}%", number, command, budget, rate)
-                    yield run | {"link": rate, "simulated": _simulate(traced, budget, rate)}
+                    yield run | {
+                        "link": rate,
+                        "simulated": _simulate(traced, budget, rate),
+                        "replayed": _simulate(run, budget, rate),
+                    }
 
     def _train(self, name: str, traces: Sequence[Path], *options: str) -> Path:
         model = self._folder / f"{name}.model"

@@ -119,7 +119,10 @@ def _dynamic_checks(name: str, runs: Sequence[Run]) -> Iterator[Check]:
     for each in rounds:
         auto = steady_seconds(each["auto"])
         speeds.append(min(steady_seconds(each[STOCK]), steady_seconds(each[NO_LIMIT])) / auto)
-        times.append(auto / each[NO_LIMIT]["simulated"]["oracle_seconds"])
+        # Each as a slowdown, since the simulator's steps start elsewhere than the job's own.
+        simulated = each[NO_LIMIT]["simulated"]
+        oracle = simulated["oracle_seconds"] / simulated["ideal_seconds"]
+        times.append(auto / steady_seconds(each[NO_LIMIT]) / oracle)
     speed, time = Ratio.of(speeds), Ratio.of(times)
     faster, nearer = _TARGETS["speed_over_ideal"], _TARGETS["time_over_the_oracle"]
     yield Check(
@@ -168,8 +171,8 @@ def costs(runs: Sequence[Run]) -> Findings:
     )
 
 
-def _error(own: Sequence[Run]) -> float:
-    ratios = [run["simulated"]["step_seconds"] / steady_seconds(run) for run in own]
+def _error(own: Sequence[Run], source: str = "simulated") -> float:
+    ratios = [run[source]["step_seconds"] / steady_seconds(run) for run in own]
     return Ratio.of(ratios).mean - 1
 
 
@@ -181,7 +184,13 @@ def _budget_row(own: Sequence[Run]) -> list[str]:
     measured = f"{fmean(map(steady_seconds, own)):.2f} s"
     first = own[0]
     budget = f"{_mib(first['budget_bytes'])} ({first['mode']})"
-    return [first["workload"], budget, measured, *simulated, f"{_error(own):+.1%}"]
+    return [
+        first["workload"],
+        budget,
+        measured,
+        *simulated,
+        *(f"{_error(own, source):+.1%}" for source in ("simulated", "replayed")),
+    ]
 
 
 def simulator(runs: Sequence[Run]) -> Findings:
@@ -195,7 +204,17 @@ def simulator(runs: Sequence[Run]) -> Findings:
 
     return Findings(
         f"Steady steps, simulated from a trace with no limit. The link: {_links(runs)}.",
-        ["workload", "budget", "measured", "simulated", "of it stalled", "ideal", "bound", "error"],
+        [
+            "workload",
+            "budget",
+            "measured",
+            "simulated",
+            "of it stalled",
+            "ideal",
+            "bound",
+            "error",
+            "from its own trace",
+        ],
         [_budget_row(own) for own in cases],
         [check("median", median(errors)), check("worst", max(errors))],
     )

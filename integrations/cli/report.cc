@@ -66,12 +66,6 @@ void check_output(const Request& request, const std::string& path, std::string_v
 }
 
 void check(const Request& request) {
-  std::error_code error;
-  if (fs::is_other(request.trace, error)) {
-    throw Error(std::format(
-        "cannot read {}: a report reads its trace more than once, and needs a plain file.",
-        legible(request.trace)));
-  }
   check_output(request, request.page, kPageSignature);
   if (!request.perfetto) return;
   check_output(request, *request.perfetto, Perfetto::kSignature);

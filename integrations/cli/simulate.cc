@@ -85,9 +85,13 @@ void simulate(const std::filesystem::path& trace, const Options& options,
                  "tierline: this trace does not tell the job's other memory, so budgets "
                  "are for tensors alone");
   }
+  if (simulator.steps() == 0) {
+    std::println(stderr, "tierline: no step repeats in this trace, so the whole job counts as one");
+  }
   if (json) {
     boost::json::object result = to_json(step, "step_seconds");
-    result.insert({{"ram_bytes", ram.count()},
+    result.insert({{"steps", simulator.steps()},
+                   {"ram_bytes", ram.count()},
                    {"policy", name_of(options.policy.kind)},
                    {"link_bytes_per_second", simulator.link_speed()},
                    {"ideal_seconds", seconds(simulator.ideal())},

@@ -5,6 +5,7 @@
 #include <exception>
 #include <filesystem>
 #include <format>
+#include <fstream>
 #include <print>
 #include <ranges>
 #include <vector>
@@ -29,12 +30,13 @@ struct Request {
 
 // A slip of the shell's patterns easily names a trace here.
 void refuse_to_overwrite(const fs::path& output) {
-  if (!fs::exists(output) || fs::is_empty(output)) return;
-  try {
-    read_model(output);
-  } catch (const Error&) {
-    throw Error(std::format("'{}' exists and is no model; name another file", output.native()));
+  if (!fs::exists(output)) return;
+  std::string start(Model::kMagic.size(), '\0');
+  if (fs::is_regular_file(output)) {
+    std::ifstream(output).read(start.data(), std::ssize(start));
+    if (start == Model::kMagic || fs::is_empty(output)) return;
   }
+  throw Error(std::format("'{}' exists and is no model; name another file", output.native()));
 }
 
 void train(const Request& request) {

@@ -14,18 +14,16 @@ namespace {
 
 constexpr std::int64_t kUsualMappingLimit = 65530;
 constexpr Bytes kLeastCapacity = kHugePage * 8;
-// What moving costs a job that uses every core, in seconds for each byte: the movers' own time, and
-// the changes of mappings, which interrupt every thread. docs/policy.md says how it was measured.
-constexpr double kDrag = 0.05e-9;
+// A job that uses every core loses the movers' time: they delay one thread, and the others wait for
+// it. In seconds for each byte; measured ones lay between 0.16 and 0.25 for each gigabyte.
+constexpr double kUsualDrag = 0.2e-9;
+constexpr Bytes kLeastMeasured = GiB(1);
 
 }  // namespace
 
 Simulator::Simulator(std::filesystem::path trace, std::optional<Bytes> spill_rate)
     : trace_(std::move(trace)), script_(std::in_place, trace_, part_), peak_(script_->peak()) {
-  const std::vector<Script::Line>& lines = script_->lines();
-  const Script::Steps steps = script_->steady();
-  const Duration recorded = lines[steps.end].event.time - lines[steps.first].event.time;
-  machine_ = {.link_speed = ratio(spill_rate.value_or(kAssumedRate), Bytes(1)), .drag = kDrag};
+  machine_ = {.link_speed = ratio(spill_rate.value_or(kAssumedRate), Bytes(1)), .drag = kUsualDrag};
 
   if (const std::vector<Conditions> samples = script_->conditions(); !samples.empty()) {
     std::vector<Bytes> others;
@@ -34,10 +32,17 @@ Simulator::Simulator(std::filesystem::path trace, std::optional<Bytes> spill_rat
     other_ = std::max(others[others.size() / 2], Bytes());
     link_measured_ = !spill_rate && samples.back().link_speed > 0;
     if (link_measured_) machine_.link_speed = samples.back().link_speed;
-    const Duration lost = time_for(samples.back().moved - samples.front().moved, 1 / kDrag);
-    if (lost > Duration()) machine_.useful = std::max(1 - (seconds(lost) / seconds(recorded)), 0.5);
+    const Bytes moved = samples.back().moved - samples.front().moved;
+    const Duration lost = samples.back().mover_cpu - samples.front().mover_cpu;
+    if (moved < kLeastMeasured || lost <= Duration()) return;
+    machine_.drag = seconds(lost) / ratio(moved, Bytes(1));
+    machine_.useful = std::max(1 - (seconds(lost) / seconds(script_->steady_time())), 0.5);
   }
-  ideal_ = std::max(machine_.computing(recorded) / steps.count, Duration(1));
+}
+
+Duration Simulator::ideal() const {
+  return std::max(machine_.computing(script_->steady_time()) / script_->steady().count,
+                  Duration(1));
 }
 
 Replay Simulator::run(Bytes ram, const std::optional<PolicyChoice>& policy) {
@@ -55,7 +60,7 @@ Bytes Simulator::least_ram(double speed, const PolicyChoice& policy) {
   Bytes enough = ram_for(1).round_up(MiB(1));
   while (enough - low > std::max(enough / 100, MiB(2))) {
     const Bytes ram = ((low + enough) / 2).round_up(MiB(1));
-    const auto fast = [&](Duration step) { return seconds(step) * speed <= seconds(ideal_); };
+    const auto fast = [&](Duration step) { return seconds(step) * speed <= seconds(ideal()); };
     (fast(bound(ram)) && fast(run(ram, policy).step.time) ? enough : low) = ram;
   }
   return enough;

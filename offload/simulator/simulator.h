@@ -19,7 +19,11 @@ class Simulator {
   Replay run(Bytes ram, const std::optional<PolicyChoice>& policy);
   Duration bound(Bytes ram);
   // The step time with no limit.
-  [[nodiscard]] Duration ideal() const { return ideal_; }
+  [[nodiscard]] Duration ideal() const;
+  // That the figures for a step are the mean of. With none, they are for the whole job.
+  [[nodiscard]] std::int64_t steps() const {
+    return script_->has_steps() ? script_->steady().count : 0;
+  }
   // The least budget at which the job has this share of its ideal speed, to a hundredth or so.
   Bytes least_ram(double speed, const PolicyChoice& policy);
 
@@ -46,7 +50,6 @@ class Simulator {
   Machine machine_;
   Bytes peak_;
   std::optional<Bytes> other_;
-  Duration ideal_{};
   bool link_measured_ = false;
 };
 

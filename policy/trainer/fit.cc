@@ -13,7 +13,7 @@ namespace tierline {
 namespace {
 
 constexpr std::uint32_t kDepth = 6;
-constexpr int kTrees = 48;
+constexpr int kTrees = 24;
 
 void check(int status) {
   if (status != 0) throw Error(std::format("XGBoost failed: {}", XGBGetLastError()));
@@ -69,7 +69,7 @@ Model fit(const Examples& examples, std::uint32_t seed,
   };
   set("tree_method", "hist");
   set("max_depth", kDepth);
-  set("eta", 0.25);
+  set("eta", 0.35);
   set("min_child_weight", 50);
   set("colsample_bynode", 0.6);
   set("base_score", 0);

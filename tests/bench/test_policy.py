@@ -68,8 +68,11 @@ def run(mode, seconds, stalled=0, **changes):
         (run("auto", 11.9, 5), ["auto's speed"]),
         (run("auto", 11, 5.1), ["auto's stalls over lru's"]),
         (run("stock", 9), ["auto's speed"]),
-        (run("no limit", 9, simulated={"oracle_seconds": 10.1}), []),
-        (run("no limit", 9, simulated={"oracle_seconds": 9.9}), ["auto's speed"]),
+        (run("no limit", 9, simulated={"oracle_seconds": 20.2, "ideal_seconds": 18}), []),
+        (
+            run("no limit", 9, simulated={"oracle_seconds": 19.8, "ideal_seconds": 18}),
+            ["auto's speed"],
+        ),
         (run("wrong model", 21.9), []),
         (run("wrong model", 20, step_seconds=[12.1, 10, 20]), ["time with a wrong model"]),
         (run("wrong model", 20, weights="abd"), ["losses and weights"]),
@@ -79,7 +82,7 @@ def run(mode, seconds, stalled=0, **changes):
 def test_real_runs_must_beat_recency_and_survive_a_wrong_model(missed, changed, expected):
     runs = [
         run("stock", 12),
-        run("no limit", 10, simulated={"oracle_seconds": 9.9}),
+        run("no limit", 10, simulated={"oracle_seconds": 9.9, "ideal_seconds": 10}),
         run("lru", 20, 10),
         run("auto", 11, 5),
         run("wrong model", 20),
@@ -99,7 +102,12 @@ def test_real_runs_must_beat_recency_and_survive_a_wrong_model(missed, changed, 
 def test_the_simulator_may_err_little_in_either_direction(missed, predictions, expected):
     others = {"stall_seconds": 1, "ideal_seconds": 8, "bound_seconds": 8}
     runs = [
-        run(f"{percent}%", 10, simulated={"step_seconds": seconds, **others})
+        run(
+            f"{percent}%",
+            10,
+            simulated={"step_seconds": seconds, **others},
+            replayed={"step_seconds": 10},
+        )
         for percent, seconds in zip((20, 35, 60), predictions, strict=True)
     ]
     assert missed("simulator", [run("no limit", 8), *runs]) == expected

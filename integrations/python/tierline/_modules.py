@@ -7,6 +7,7 @@ attribute on a module that could be copied or pickled.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import gc
@@ -110,12 +111,17 @@ class _Namer:
             self._swap_slots(each, old, new)
 
     def _name_model(self, model: Module) -> None:
+        # A module may be built in any way, and a job must not fail for want of names.
+        with contextlib.suppress(Exception):
+            self._name_members(model)
+
+    def _name_members(self, model: Module) -> None:
         reference, inner = self._known.get(id(model), (None, False))
         if inner and reference is not None and reference() is model:
             return
         # A second model's paths start with its class if they would pass for the first's.
         kind = type(model).__name__
-        children = list(vars(model).get("_modules", ()))
+        children = [key for key, _ in vars(model).get("_modules", {}).items()]
         apart = all(self._owners.setdefault(key, kind) == kind for key in children)
         for path, module in _members(model, "" if apart else kind, set()):
             forget = functools.partial(self._plugin.tierline_torch_forget_module, id(module))

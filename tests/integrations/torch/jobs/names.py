@@ -87,8 +87,13 @@ def after_fx():
     return code, model(torch.ones(WIDTH, WIDTH)).sum().item()
 
 
+def scripted():
+    model = torch.jit.script(nn.Sequential(nn.ReLU(), nn.Tanh()))
+    return model(torch.ones(WIDTH, WIDTH)).sum().item()
+
+
 def everything():
-    return copy.deepcopy([train(), compile_around_a_module(), after_fx()])
+    return copy.deepcopy([train(), compile_around_a_module(), after_fx(), scripted()])
 
 
 before = everything()
