@@ -20,11 +20,12 @@ class Automatic final : public Policy {
   }
 
  private:
-  // A stretch that is long enough to use every part has just come again, with next to no surprise.
+  // A stretch that is long enough to use every part is coming again, with few surprises. Without
+  // gradients the job is a scan of its weights, of which the planner keeps far more resident.
   [[nodiscard]] bool repeats() const {
     const Forecast& forecast = profiler_.forecast();
     return forecast.cursor() && forecast.view() >= profiler_.habits().peak() * 3 / 4 &&
-           forecast.surprises() <= forecast.view() / 100;
+           forecast.surprises() <= forecast.view() / (profiler_.training() ? 100 : 4);
   }
 
   const Profiler& profiler_;

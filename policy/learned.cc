@@ -1,6 +1,7 @@
 #include "tierline/policy/learned.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "tierline/policy/plan.h"
@@ -19,6 +20,8 @@ constexpr double kReach = 1.5;
 constexpr double kLasts = 1.0 / 3;
 // Of the capacity, for allocations that the trend does not show.
 constexpr double kSurprise = 0.05;
+// In capacities of work.
+constexpr std::int64_t kMostOverdue = 4;
 constexpr int kGrowthPoints = 64;
 
 bool is_unseen(const Habits::Part& part) {
@@ -27,19 +30,31 @@ bool is_unseen(const Habits::Part& part) {
 
 }  // namespace
 
-Bytes Learned::predict(const Describer::Group& group) {
+Bytes Learned::predict(const Describer::Group& group, const Situation& situation) {
   const Describer::Member& first = group.members.front();
   if (index(first.part) >= predictions_.size()) predictions_.resize(index(first.part) + 1);
   Prediction& known = predictions_[index(first.part)];
   const Habits& habits = profiler_.habits();
-  const Bytes age = profiler_.work() - known.made;
-  if (known.latest == first.latest && known.made > habits.phase_start() &&
-      age < scaled(std::min(known.wait, habits.peak()), kFreshness)) {
-    return known.wait - age;
+  const Bytes now = profiler_.work();
+  if (known.latest != first.latest) known = {.latest = first.latest};
+  if (known.made <= habits.phase_start() ||
+      now - known.made >= scaled(std::min(known.wait, habits.peak()), kFreshness)) {
+    known.made = now;
+    known.wait = scaled(habits.peak(), wait_of(model_->score(describer_.describe(group))));
   }
-  const double share = wait_of(model_->score(describer_.describe(group)));
-  known = {first.latest, profiler_.work(), scaled(habits.peak(), share)};
-  return known.wait;
+  const Bytes use = known.made + known.wait;
+
+  const auto resident = [&](const Describer::Member& each) {
+    return situation.parts[each.place].resident;
+  };
+  known.due = std::ranges::any_of(group.members, resident)
+                  ? std::optional(std::min(use, known.due.value_or(use)))
+                  : std::nullopt;
+  // A part that the model is wrong about must not stay for good: it goes before any other.
+  if (known.due && now - *known.due > situation.capacity * kMostOverdue) {
+    return scaled(habits.peak(), wait_of(std::numeric_limits<float>::max())) + (now - *known.due);
+  }
+  return use - now;
 }
 
 Advice Learned::advise(const Situation& situation) {
@@ -55,7 +70,7 @@ Advice Learned::advise(const Situation& situation) {
   Outlook outlook;
   outlook.parts.reserve(situation.parts.size());
   for (const Describer::Group& group : describer_.group(live_)) {
-    const Bytes work = predict(group);
+    const Bytes work = predict(group, situation);
     Duration wait = time_for(work, speed);
     for (const auto [latest, id, place] : group.members) {
       const PartView& part = situation.parts[place];

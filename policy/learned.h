@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "tierline/policy/features.h"
@@ -24,10 +25,11 @@ class Learned final : public Policy {
     Position latest = kNowhere;  // The part's entry that it was made after.
     Bytes made;
     Bytes wait;
+    std::optional<Bytes> due;  // The earliest use that was predicted while it has been resident.
   };
 
   // In work.
-  Bytes predict(const Describer::Group& group);
+  Bytes predict(const Describer::Group& group, const Situation& situation);
 
   const Profiler& profiler_;
   std::shared_ptr<const Model> model_;

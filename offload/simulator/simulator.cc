@@ -27,6 +27,7 @@ Simulator::Simulator(std::filesystem::path trace, std::optional<Bytes> spill_rat
 
   if (const std::vector<Conditions> samples = script_->conditions(); !samples.empty()) {
     std::vector<Bytes> others;
+    others.reserve(samples.size());
     for (const Conditions& each : samples) others.push_back(each.reserved - headroom(each.budget));
     std::ranges::sort(others);
     other_ = std::max(others[others.size() / 2], Bytes());

@@ -88,7 +88,7 @@ def after_fx():
 
 
 def scripted():
-    model = torch.jit.script(nn.Sequential(nn.ReLU(), nn.Tanh()))
+    model = torch.jit._script.script(nn.Sequential(nn.ReLU(), nn.Tanh()))
     return model(torch.ones(WIDTH, WIDTH)).sum().item()
 
 
