@@ -16,7 +16,9 @@ class Automatic final : public Policy {
   void observe(const Event& event) override { shield_->observe(event); }
 
   Advice advise(const Situation& situation) override {
-    return repeats() ? planner_.advise(situation) : shield_->advise(situation);
+    // The model has learned from models alone.
+    const bool planned = !profiler_.has_weights() || repeats();
+    return planned ? planner_.advise(situation) : shield_->advise(situation);
   }
 
  private:

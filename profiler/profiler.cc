@@ -22,6 +22,7 @@ void Profiler::observe(const Event& event) {
     if (event.kind == Event::Kind::kAllocate) {
       life = Biography(event.origin, event.phase, epoch_, forecast_.expected_lifetime(item.part));
     } else if (event.kind == Event::Kind::kBegin) {
+      has_weights_ = has_weights_ || item.trainable;
       if (item.trainable) awaits_backward_ = event.phase == Phase::kForward;
       life.used(event.phase, item.trainable, epoch_, passes_ > 0);
       habits_.set_lifetime(item.part, life.lifetime());

@@ -34,6 +34,7 @@ class Profiler {
   // repetition of the operators.
   [[nodiscard]] std::int64_t steps() const { return passes_ > 0 ? passes_ : repeats_; }
   [[nodiscard]] bool training() const { return passes_ > 0; }
+  [[nodiscard]] bool has_weights() const { return has_weights_; }
   [[nodiscard]] Duration step_time() const { return step_time_; }
 
  private:
@@ -47,6 +48,7 @@ class Profiler {
   std::int64_t repeats_ = 0;
   std::int64_t calls_outside_backward_ = 0;
   std::int64_t epoch_ = 0;        // Counts both kinds of step, so that it never goes back.
+  bool has_weights_ = false;      // An operand has been trainable.
   bool awaits_backward_ = false;  // Weights were last used with gradients on.
   Duration step_start_{};
   Duration step_time_{};

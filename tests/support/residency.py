@@ -47,7 +47,10 @@ def ballast(mebibytes):
 
 
 def push_out(*tensors):
-    """Fills the budget with other tensors until no page of these is in DRAM."""
+    """Fills the budget with other tensors until no page of these is in DRAM.
+
+    The predictor may rightly prefer to evict those others, so a job that also trains needs `plan`.
+    """
     held = []
     while TIERED and any(resident_share(tensor) > 0 for tensor in tensors):
         assert len(held) < 64, f"still resident: {[resident_share(t) for t in tensors]}"

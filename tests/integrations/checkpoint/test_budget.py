@@ -15,7 +15,7 @@ def stock(runner):
 
 @pytest.fixture(scope="module")
 def job(runner, stock):
-    return runner.tiered(JOB, budget=stock.other_bytes() + ROOM)
+    return runner.tiered(JOB, budget=stock.other_bytes() + ROOM, policy="plan")
 
 
 def test_a_resumed_run_equals_the_unbroken_one_with_and_without_tierline(stock, job):

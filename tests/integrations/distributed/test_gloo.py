@@ -66,7 +66,7 @@ def budget(at_rest):
 @pytest.fixture(scope="module")
 def tiered(runner, budget):
     options = {"ram": as_size(budget), "spill": ".", "stats": "stats.json", "trace": "trace"}
-    command = under_tierline([*TORCHRUN, JOBS / "ranks.py"], **options)
+    command = under_tierline([*TORCHRUN, JOBS / "ranks.py"], policy="plan", **options)
     job = Ranks(runner, command, SCENARIOS_TIERED="1")
     job.assert_ended_well()
     return job

@@ -13,7 +13,9 @@ def folders(runner):
 
 @pytest.fixture(scope="module")
 def pair(runner, folders):
-    return runner.pair("placement.py", spill=folders, trace=runner.folder / "job.trace")
+    return runner.pair(
+        "placement.py", spill=folders, trace=runner.folder / "job.trace", policy="plan"
+    )
 
 
 @pytest.fixture(scope="module")
