@@ -16,14 +16,16 @@ class Automatic final : public Policy {
   void observe(const Event& event) override { shield_->observe(event); }
 
   Advice advise(const Situation& situation) override {
-    // The model has learned from models alone.
-    const bool planned = !profiler_.has_weights() || repeats();
+    // Without gradients the job is a scan of its weights, of which the planner keeps far more
+    // resident. And the model has learned from jobs with weights alone.
+    const bool repeating = repeats();
+    scans_ = !profiler_.training() && (scans_ || repeating);
+    const bool planned = repeating || scans_ || !profiler_.has_weights();
     return planned ? planner_.advise(situation) : shield_->advise(situation);
   }
 
  private:
-  // A stretch that is long enough to use every part is coming again, with few surprises. Without
-  // gradients the job is a scan of its weights, of which the planner keeps far more resident.
+  // A stretch that is long enough to use every part is coming again, with few surprises.
   [[nodiscard]] bool repeats() const {
     const Forecast& forecast = profiler_.forecast();
     return forecast.cursor() && forecast.view() >= profiler_.habits().peak() * 3 / 4 &&
@@ -33,6 +35,7 @@ class Automatic final : public Policy {
   const Profiler& profiler_;
   Planner planner_;
   std::unique_ptr<Policy> shield_;
+  bool scans_ = false;
 };
 
 }  // namespace tierline

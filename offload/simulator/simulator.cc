@@ -53,7 +53,9 @@ Replay Simulator::run(Bytes ram, const std::optional<PolicyChoice>& policy) {
 
 Duration Simulator::bound(Bytes ram) {
   const Machine chosen = machine(ram);
-  return tierline::bound(script(ram), chosen);
+  // Its sum of stretches may round to less.
+  const Duration least = tierline::bound(script(ram), chosen);
+  return std::max(least, ideal());
 }
 
 Bytes Simulator::least_ram(double speed, const PolicyChoice& policy) {
