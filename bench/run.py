@@ -34,7 +34,7 @@ def describe_machine() -> dict[str, Any]:
 def run_once(args: argparse.Namespace, name: str, mode: str, budget: int | None) -> Run:
     steps = args.steps or TARGETS["steps"][name]
     command = [sys.executable, str(WORKLOADS), name, f"--steps={steps}"]
-    command += ["--reduced"] if args.reduced else []
+    command += ["--size=tiny"] if args.reduced else []
     if mode == STOCK:
         outcome, stats = run_stock(command), None
     else:

@@ -54,10 +54,10 @@ def unit_costs(folder: Path, rounds: int) -> tuple[float, float]:
 
 def count_module_calls(name: str) -> int:
     import torch
-    from workloads import WORKLOADS
+    from workloads import build
 
     calls: list[None] = []
-    _, next_loss = WORKLOADS[name](False)
+    _, next_loss = build(name)
     hook = torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: calls.append(None))
     with hook, torch.no_grad():
         next_loss()

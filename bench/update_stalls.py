@@ -21,12 +21,12 @@ OPTIMIZERS = ("torch", "torch fused", "Tierline")
 
 def train(name: str, optimizer_name: str, steps: int) -> None:
     import torch
-    from workloads import WORKLOADS
+    from workloads import build
 
     import tierline
 
     torch.manual_seed(0)
-    model, next_loss = WORKLOADS[name](False)
+    model, next_loss = build(name)
     make = tierline.optim.AdamW if optimizer_name == "Tierline" else torch.optim.AdamW
     optimizer = make(model.train().parameters(), lr=1e-4, fused=optimizer_name == "torch fused")
 

@@ -1,7 +1,8 @@
-"""Trains one of the benchmark models for a few steps, and prints what happened as JSON.
+"""Runs a model of the wide set for a few steps, and prints what happened as JSON.
 
 An ordinary PyTorch script. Models come from configurations and data from a seeded generator, so
-it downloads nothing and repeats itself bit for bit.
+it downloads nothing and repeats itself bit for bit. The large gpt2, resnet50 and bert are the
+reference workloads.
 """
 
 import argparse
@@ -11,73 +12,66 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import models
+import numpy as np
 import torch
+from models import Workload
 from torch import Tensor, nn
+from wide_set import LARGE, PYTHON, SIZES, WIDE_SET
 
-# A model, and a function that draws a batch and returns its loss.
-Workload = tuple[nn.Module, Callable[[], Tensor]]
+# Takes one step, and returns its loss.
+Step = Callable[[], Tensor]
+# Is told of each phase as it ends.
+Mark = Callable[[str], None]
 
-
-def gpt2(reduced: bool) -> Workload:
-    """GPT-2 124M on 4 x 512 tokens."""
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    changes: dict[str, Any] = {"n_embd": 192, "vocab_size": 4096} if reduced else {}
-    config = GPT2Config(**changes)
-    model = GPT2LMHeadModel(config)
-
-    def loss() -> Any:
-        tokens = torch.randint(config.vocab_size, (4, 256 if reduced else 512))
-        return model(input_ids=tokens, labels=tokens).loss
-
-    return model, loss
+LEARNING_RATE = 1e-4
 
 
-def resnet50(reduced: bool) -> Workload:
-    """ResNet-50 on 32 images of 224 x 224."""
-    from transformers import ResNetConfig, ResNetForImageClassification
-
-    changes: dict[str, Any] = {"num_labels": 1000}
-    model = ResNetForImageClassification(ResNetConfig(**changes))
-    batch = 8 if reduced else 32
-
-    def loss() -> Any:
-        images = torch.randn(batch, 3, 224, 224)
-        return model(pixel_values=images, labels=torch.randint(1000, (batch,))).loss
-
-    return model, loss
+def seed() -> None:
+    torch.manual_seed(0)
+    np.random.seed(0)  # SpecAugment draws from it.
 
 
-def bert(reduced: bool) -> Workload:
-    """BERT-base, classifying 16 x 128 tokens."""
-    from transformers import BertConfig, BertForSequenceClassification
-
-    changes: dict[str, Any] = {"num_hidden_layers": 3} if reduced else {}
-    config = BertConfig(**changes)
-    model = BertForSequenceClassification(config)
-    batch = 4 if reduced else 16
-
-    def loss() -> Any:
-        tokens = torch.randint(config.vocab_size, (batch, 128))
-        return model(input_ids=tokens, labels=torch.randint(2, (batch,))).loss
-
-    return model, loss
+def build(name: str, size: str = LARGE) -> Workload:
+    entry = WIDE_SET[name]
+    model, next_loss = getattr(models, entry.model)(**entry.shape(size))
+    return model.train(entry.trains), next_loss
 
 
-def small(reduced: bool) -> Workload:
-    """A recurrent cell unrolled in Python. Its tensors are 1 KiB, so dispatch is all the cost."""
-    cell = nn.GRUCell(32, 32)
+def stepper(model: nn.Module, next_loss: Step, mark: Mark = lambda _: None) -> Step:
+    """Trains with AdamW, or only infers if the model is in evaluation mode."""
 
-    def loss() -> Tensor:
-        state = torch.zeros(8, 32)
-        for value in torch.randn(20 if reduced else 200, 8, 32):
-            state = cell(value, state)
-        return state.square().mean()
+    @torch.no_grad()
+    def infer() -> Tensor:
+        score = next_loss()
+        mark("forward")
+        return score
 
-    return cell, loss
+    if not model.training:
+        return infer
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=LEARNING_RATE)
+
+    def train() -> Tensor:
+        loss = next_loss()
+        mark("forward")
+        torch.autograd.backward(loss)
+        mark("backward")
+        optimizer.step()
+        optimizer.zero_grad()
+        mark("update")
+        return loss
+
+    return train
 
 
-WORKLOADS = {workload.__name__: workload for workload in (gpt2, resnet50, bert, small)}
+def timed(step: Step, count: int, clock: Callable[[], float] = time.perf_counter) -> dict[str, Any]:
+    step_seconds, losses = [], []
+    for _ in range(count):
+        start = clock()
+        losses.append(step().item())
+        step_seconds.append(clock() - start)
+    return {"step_seconds": step_seconds, "losses": losses}
 
 
 def weights_hash(model: nn.Module) -> str:
@@ -88,28 +82,31 @@ def weights_hash(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=WORKLOADS)
+def job_parser(description: str | None) -> argparse.ArgumentParser:
+    names = [name for name, entry in WIDE_SET.items() if entry.interface == PYTHON]
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("name", choices=names)
+    parser.add_argument("--size", choices=SIZES, default=LARGE)
     parser.add_argument("--steps", type=int, default=5)
-    parser.add_argument("--reduced", action="store_true", help="a smaller size, for a quick look")
-    args = parser.parse_args()
+    return parser
 
-    torch.manual_seed(0)
-    model, next_loss = WORKLOADS[args.name](args.reduced)
-    model.train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-    step_seconds, losses = [], []
-    for _ in range(args.steps):
-        start = time.perf_counter()
-        loss = next_loss()
-        torch.autograd.backward(loss)
-        optimizer.step()
-        optimizer.zero_grad()
-        losses.append(loss.item())
-        step_seconds.append(time.perf_counter() - start)
-    result = {"step_seconds": step_seconds, "losses": losses, "weights": weights_hash(model)}
-    print(json.dumps(result))
+
+def main() -> None:
+    parser = job_parser(__doc__)
+    parser.add_argument("--account", action="store_true", help="tierline.stats() after each phase")
+    args = parser.parse_args()
+    marks: list[tuple[str, Any]] = []
+
+    def mark(phase: str) -> None:
+        if args.account:
+            import tierline
+
+            marks.append((phase, tierline.stats()))
+
+    seed()
+    model, next_loss = build(args.name, args.size)
+    result = timed(stepper(model, next_loss, mark), args.steps)
+    print(json.dumps(result | {"weights": weights_hash(model), "marks": marks}))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 from disk import disk_speed
-from workloads import gpt2
+from wide_set import LARGE, TINY
+from workloads import build
 
 from checkpoints.savers import SAVERS, Saver, remove, size_of, tensors_in
 from tierline.demo.memory import proc_sizes
@@ -20,7 +21,7 @@ _PAGE = resource.getpagesize()
 
 def _shapes(reduced: bool) -> dict[str, torch.Size]:
     with torch.device("meta"):
-        model, _ = gpt2(reduced)
+        model, _ = build("gpt2", TINY if reduced else LARGE)
     return {name: weight.shape for name, weight in model.named_parameters()}
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from report import TARGETS
 from torch import Tensor, nn
-from workloads import gpt2, weights_hash
+from wide_set import LARGE, TINY
+from workloads import build, weights_hash
 
 import tierline
 from checkpoints.savers import SAVERS, Saver, size_of
@@ -94,7 +95,7 @@ def _turn(training: _Training, saver: Saver | None, path: Path) -> dict[str, Any
 
 def steps(folder: Path, reduced: bool, savers: list[str], turns: list[str | None]) -> Any:
     """Each of `turns` names the saver for one step, or none."""
-    training = _Training(*gpt2(reduced))
+    training = _Training(*build("gpt2", TINY if reduced else LARGE))
     for _ in range(TARGETS["first_steady_step"] - 1):
         training.step()
     stats, chosen = _stats(), {name: SAVERS[name]() for name in savers}
@@ -124,7 +125,7 @@ class _LowRank(nn.Module):
 
 def lora(folder: Path, reduced: bool, saves: int) -> dict[str, Any]:
     """Trains adapters on the attention's inputs, and saves the frozen model with them."""
-    model: Any = gpt2(reduced)[0].requires_grad_(False)
+    model: Any = build("gpt2", TINY if reduced else LARGE)[0].requires_grad_(False)
     for block in model.transformer.h:
         block.attn.c_attn = _LowRank(block.attn.c_attn)
     training, series = _Training(model), tierline.Checkpoints(folder / "series", keep=1)
@@ -139,7 +140,7 @@ def resume(folder: Path, reduced: bool, role: str, half: int) -> dict[str, Any]:
     """The "unbroken" run takes twice `half` steps. A "broken" one saves for a "resumed" one."""
     # Nothing that the resumed run starts with may be right by chance.
     torch.manual_seed(role == "resumed")
-    training, path = _Training(gpt2(reduced)[0]), folder / "checkpoint"
+    training, path = _Training(build("gpt2", TINY if reduced else LARGE)[0]), folder / "checkpoint"
     if role == "resumed":
         training.restore(tierline.load(path))
     else:

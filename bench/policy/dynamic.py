@@ -4,9 +4,9 @@ import random
 from typing import Any
 
 import torch
+from models import Workload
 from torch import Tensor, nn
 from torch.nn import functional
-from workloads import Workload
 
 from policy.static import CLASSES, WORDS, from_config, transformer
 

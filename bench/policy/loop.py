@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from workloads import Workload, weights_hash
+from models import Workload
+from workloads import weights_hash
 
 Optimizer = Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer]
 

@@ -4,9 +4,9 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+from models import Workload
 from torch import Tensor, nn
 from torch.nn import functional
-from workloads import Workload
 
 # Small, so that no one operator needs much of the peak.
 WORDS = 1024

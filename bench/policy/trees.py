@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import torch
+from models import Workload
 from torch import Tensor, nn
 from torch.nn import functional
-from workloads import Workload
 
 from policy.static import CLASSES, WORDS
 
