@@ -1,25 +1,29 @@
-"""Runs the workloads in turn as stock, under Tierline with no limit, and at a fifth.
+"""What the benchmarks' commands share: options, running parts, saving and the exit status.
 
-Prints Markdown tables. Exits with 1 if a target of targets.json was missed, and with 2 if a run
-failed. Results are written after every run, and report.py prints them again.
+A command exits with 1 if a target of targets.json was missed, and with 2 if a job failed.
 """
 
 import argparse
 import json
 import os
 import platform
+import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from disk import disk_speed
-from report import FIFTH, MODES, NO_LIMIT, STOCK, TARGETS, Run, conclude, disk_tiers, steady_seconds
+from report import Findings, Run
 
-from tierline.demo.jobs import JobError, a_fifth, prepare, run_stock, run_tiered
+from tierline.demo.jobs import JobError
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
+MISSED, FAILED, INTERRUPTED = 1, 2, 130
+
+# A part's name, its runs as they end, and what turns those into findings.
+Part = tuple[str, Iterable[Run], Callable[[Sequence[Run]], Findings]]
 
 
 def describe_machine() -> dict[str, Any]:
@@ -31,93 +35,94 @@ def describe_machine() -> dict[str, Any]:
     }
 
 
-def run_once(args: argparse.Namespace, name: str, mode: str, budget: int | None) -> Run:
-    steps = args.steps or TARGETS["steps"][name]
-    command = [sys.executable, str(WORKLOADS), name, f"--steps={steps}"]
-    command += ["--size=tiny"] if args.reduced else []
-    if mode == STOCK:
-        outcome, stats = run_stock(command), None
-    else:
-        outcome, stats = run_tiered(command, budget, args.spill)
-    return {
-        "workload": name,
-        "mode": mode,
-        "budget_bytes": budget,
-        "peak_bytes": outcome.peak_bytes,
-        "page_cache_growth_bytes": outcome.page_cache_growth_bytes,
-        **json.loads(outcome.stdout),
-        "stats": stats,
-    }
+def at_least(least: int) -> Callable[[str], int]:
+    """The type of an option that counts."""
+
+    def count(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}")
+        return int(text)
+
+    return count
 
 
-def all_runs(args: argparse.Namespace) -> Iterator[Run]:
-    unlimited: dict[str, Any] = {}
-    for number in range(args.rounds):
-        for name in args.names:
-            modes = MODES if name in TARGETS["reference"] else (STOCK, NO_LIMIT)
-            # Every other round goes backwards, so that a drift in the machine favours no mode.
-            for mode in reversed(modes) if number % 2 else modes:
-                if mode == FIFTH:
-                    folder = Path(disk_tiers(unlimited[name])[0]["name"])
-                    disk = disk_speed(folder, (64 if args.reduced else 1024) << 20)
-                    run = run_once(args, name, mode, a_fifth(unlimited[name])) | {"disk": disk}
-                else:
-                    run = run_once(args, name, mode, None)
-                if mode == NO_LIMIT:
-                    unlimited.setdefault(name, run["stats"])
-                yield run | {"round": number}
+def existing_folder(text: str) -> Path:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"the folder {text} does not exist; create it first")
+    return Path(text)
 
 
-def parse_arguments() -> argparse.Namespace:
-    known = list(TARGETS["steps"])
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(known)} (all)")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each mode (3)")
-    parser.add_argument("--steps", type=int, help="per run (as in targets.json)")
-    parser.add_argument("--spill", metavar="DIR", help="as for tierline run")
-    parser.add_argument("--reduced", action="store_true", help="smaller sizes, for a quick look")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="results as JSON")
-    args = parser.parse_args()
-    args.names = list(dict.fromkeys(args.names or known))
-    if unknown := [name for name in args.names if name not in known]:
-        parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join(known)}")
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    if args.steps is not None and args.steps < TARGETS["first_steady_step"]:
-        parser.error(f"--steps must reach the first steady step, {TARGETS['first_steady_step']}")
-    if args.output and not args.output.parent.is_dir():
-        parser.error(f"the folder {args.output.parent} does not exist; create it first")
-    return args
+def output_file(text: str) -> Path:
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a file in a folder that exists")
+    return path
 
 
-def save(results: dict[str, Any], path: Path) -> None:
+def command_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    """For `python bench/NAME`, with -o."""
+    parser = argparse.ArgumentParser(prog=f"bench/{name}", description=description)
+    purpose = "results as JSON, after every job"
+    parser.add_argument("-o", "--output", type=output_file, metavar="FILE", help=purpose)
+    return parser
+
+
+def save(results: dict[str, Any], path: Path | None) -> None:
     """Replaces the file whole, so that an interruption leaves the previous results."""
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(json.dumps(results, indent=1) + "\n")
-    partial.replace(path)
+    if path:
+        partial = path.with_name(f"{path.name}.partial")
+        partial.write_text(json.dumps(results, indent=1) + "\n")
+        partial.replace(path)
 
 
-def main() -> int:
-    args = parse_arguments()
-    results: dict[str, Any] = {"machine": describe_machine(), "reduced": args.reduced, "runs": []}
-    try:
-        prepare(args.spill)
-        for run in all_runs(args):
-            results["runs"].append(run)
-            if args.output:
+def chosen(
+    parts: object, judges: dict[str, Any], only: Sequence[str] | None = None
+) -> Iterator[Part]:
+    """The parts in `only`, or all. Each is a method of `parts`, named as its judge is."""
+    for name, judge in judges.items():
+        if name in (only or judges):
+            yield name, getattr(parts, name)(), judge
+
+
+def _progress(part: str, run: Run) -> str:
+    subject = ", ".join(str(run[key]) for key in ("name", "mode") if key in run) or "a job"
+    ending = f"took {run['job_seconds']:.0f} s" if "job_seconds" in run else "is done"
+    return f"{part}: {subject} {ending}"
+
+
+def run_parts(parts: Iterable[Part], args: argparse.Namespace, **settings: Any) -> int:
+    """Prints each part's findings as it ends. The parts after a failed job still run."""
+    results: dict[str, Any] = {"machine": describe_machine(), **settings, "parts": {}}
+    as_json, status = getattr(args, "json", False), 0
+    for name, runs, judge in parts:
+        part = results["parts"][name] = {"runs": []}
+        try:
+            for run in runs:
+                part["runs"].append(run)
                 save(results, args.output)
-            print(
-                f"round {run['round'] + 1} of {args.rounds}, {run['workload']}, {run['mode']}: "
-                f"{steady_seconds(run):.3g} s a step, {run['peak_bytes'] >> 20:,} MiB",
-                file=sys.stderr,
-            )
-    except JobError as error:
+                print(_progress(name, run), file=sys.stderr)
+        except JobError as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            part["failure"], status = str(error), FAILED
+        else:
+            findings = judge(part["runs"])
+            part["checks"] = [asdict(check) for check in findings.checks]
+            status = max(status, 0 if findings.met() else MISSED)
+            title = f"{name}, reduced" if settings.get("reduced") else name
+            print(findings.section(title), file=sys.stderr if as_json else sys.stdout, flush=True)
+        save(results, args.output)
+    if as_json:
+        print(json.dumps(results, indent=1))
+    return status
+
+
+def exit_with(main: Callable[[], int]) -> NoReturn:
+    # So that the job, which has a session of its own, and its files do not outlive the command.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except (JobError, OSError) as error:
         print(error, file=sys.stderr)
-        return 2
+        sys.exit(FAILED)
     except KeyboardInterrupt:
-        return 130
-    return conclude(results)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        sys.exit(INTERRUPTED)

@@ -127,7 +127,7 @@ WIDE_SET = {
     # The perceptron of examples/cpp, whose batch is what it takes to make a step this long.
     "cpp": Entry(
         "perceptron",
-        {"width": 512, "depth": 24, "batch": 256},
+        {"width": 1024, "depth": 20, "batch": 64},
         {"width": 1024, "depth": 48, "batch": 1024},
         {"width": 2048, "depth": 56, "batch": 1024},
         interface=CPP,

@@ -5,32 +5,15 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from ratios import Ratio
-from report import TARGETS, Check, Run, _mib, _table
+from report import TARGETS, Check, Findings, Run, mib, named
 
 from checkpoints.parts import NOT_ENABLED, OURS, PEERS
 
 _TARGETS = TARGETS["checkpoints"]
 
 
-@dataclass(frozen=True)
-class Findings:
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
-    checks: list[Check]
-
-    def markdown(self) -> str:
-        rows = [[each.subject, each.target, each.measured, each.verdict()] for each in self.checks]
-        verdicts = _table(["what", "target", "measured", "verdict"], rows)
-        return "\n\n".join([self.caption, _table(self.header, self.rows), verdicts])
-
-
 def _ms(seconds: float) -> str:
     return f"{seconds * 1000:,.1f} ms"
-
-
-def _named(runs: Sequence[Run], name: str) -> list[Run]:
-    return [run for run in runs if run["name"] == name]
 
 
 def _over_the_disk(samples: Sequence[Run], figure: str) -> Ratio:
@@ -38,12 +21,12 @@ def _over_the_disk(samples: Sequence[Run], figure: str) -> Ratio:
 
 
 def _disk_speed(samples: Sequence[Run], size: int) -> str:
-    return f"{_mib(size / median(each['disk_seconds'] for each in samples))}/s"
+    return f"{mib(size / median(each['disk_seconds'] for each in samples))}/s"
 
 
 def _saves(runs: Sequence[Run], name: str) -> list[Run]:
     """None if the saver ran out of memory in any round."""
-    own = [run["saves"] for run in _named(runs, name)]
+    own = [run["saves"] for run in named(runs, name)]
     return [save for saves in own for save in saves] if all(own) else []
 
 
@@ -52,15 +35,15 @@ def _blocked(saves: Sequence[Run]) -> float:
 
 
 def _call_row(runs: Sequence[Run], name: str, size: int) -> list[str]:
-    own, saves = _named(runs, name), _saves(runs, name)
+    own, saves = named(runs, name), _saves(runs, name)
     if not saves:
-        return [name, f"out of memory in {_mib(min(run['room_bytes'] for run in own))}", *[""] * 6]
+        return [name, f"out of memory in {mib(min(run['room_bytes'] for run in own))}", *[""] * 6]
     return [
         name,
         _ms(_blocked(saves)),
-        _mib(max(save["extra_bytes_at_call"] for save in saves)),
-        _mib(max(save["extra_bytes"] for save in saves)),
-        _mib(max(run["page_cache_growth_bytes"] for run in own)),
+        mib(max(save["extra_bytes_at_call"] for save in saves)),
+        mib(max(save["extra_bytes"] for save in saves)),
+        mib(max(run["page_cache_growth_bytes"] for run in own)),
         _ms(median(save["durable_seconds"] for save in saves)),
         _disk_speed(saves, size),
         str(_over_the_disk(saves, "durable_seconds")),
@@ -68,10 +51,10 @@ def _call_row(runs: Sequence[Run], name: str, size: int) -> list[str]:
 
 
 def call(runs: Sequence[Run]) -> Findings:
-    size, ours, checks = _named(runs, OURS)[0]["state_bytes"], _saves(runs, OURS), []
+    size, ours, checks = named(runs, OURS)[0]["state_bytes"], _saves(runs, OURS), []
     if peers := [name for name in PEERS if _saves(runs, name)]:
         best = min(peers, key=lambda name: _blocked(_saves(runs, name)))
-        pairs = zip(_named(runs, best), _named(runs, OURS), strict=True)
+        pairs = zip(named(runs, best), named(runs, OURS), strict=True)
         ratio = Ratio.of([_blocked(peer["saves"]) / _blocked(own["saves"]) for peer, own in pairs])
         least = _TARGETS["best_peer_blocks_longer_by"]
         subject, met = f"{best} blocks longer by", ratio.mean >= least
@@ -89,7 +72,7 @@ def call(runs: Sequence[Run]) -> Findings:
     header = ["saver", "blocked", "extra at the call", "extra until durable", "page cache"]
     header += ["durable", "disk writes", "over the disk (95%)"]
     rows = [_call_row(runs, name, size) for name in (OURS, *PEERS)]
-    return Findings(f"Saves of {_mib(size)}. Times are medians.", header, rows, checks)
+    return Findings(f"Saves of {mib(size)}. Times are medians.", header, rows, checks)
 
 
 @dataclass(frozen=True)
@@ -160,7 +143,7 @@ def steps(runs: Sequence[Run]) -> Findings:
 
 def fifth(runs: Sequence[Run]) -> Findings:
     peak, budget = runs[0]["peak_bytes"], runs[0]["budget_bytes"]
-    check = Check("peak while saving", f"within {_mib(budget)}", _mib(peak), peak <= budget)
+    check = Check("peak while saving", f"within {mib(budget)}", mib(peak), peak <= budget)
     return _cost_findings("What a save adds to a step, at a fifth.", _costs(runs), [check])
 
 
@@ -170,18 +153,18 @@ def lora(runs: Sequence[Run]) -> Findings:
     most = _TARGETS["written_by_later_lora_saves"]
     check = Check("later saves write", f"under {most:.0%}", f"{share:.2%}", share < most)
     rows = [
-        [str(number), _mib(report["written_bytes"]), _mib(report["linked_bytes"])]
+        [str(number), mib(report["written_bytes"]), mib(report["linked_bytes"])]
         for number, report in enumerate(reports, 1)
     ]
-    return Findings(f"LoRA, in {_mib(size)}.", ["save", "written", "linked"], rows, [check])
+    return Findings(f"LoRA, in {mib(size)}.", ["save", "written", "linked"], rows, [check])
 
 
 def load(runs: Sequence[Run]) -> Findings:
     size, rows, checks = runs[0]["state_bytes"], [], []
     least, most = _TARGETS["load_speed_over_torch"], _TARGETS["time_over_the_disk"]
     for name in dict.fromkeys(run["name"] for run in runs):
-        own = _named(runs, name)
-        pairs = zip(_named(runs, "torch.save"), own, strict=True)
+        own = named(runs, name)
+        pairs = zip(named(runs, "torch.save"), own, strict=True)
         speed = Ratio.of([peer["seconds"] / each["seconds"] for peer, each in pairs])
         disk, seconds = _over_the_disk(own, "seconds"), median(run["seconds"] for run in own)
         label, against = ("torch.load", "") if name == "torch.save" else (name, str(speed))
@@ -196,7 +179,7 @@ def load(runs: Sequence[Run]) -> Findings:
             target = f"{least}x torch.load's speed, or within {most}x of the disk"
             checks.append(Check(name, target, f"{speed}, {disk}", met, noisy))
     header = ["loader", "time", "speed over torch.load (95%)", "disk reads", "over the disk (95%)"]
-    return Findings(f"Loads of {_mib(size)} with a cold cache.", header, rows, checks)
+    return Findings(f"Loads of {mib(size)} with a cold cache.", header, rows, checks)
 
 
 def resume(runs: Sequence[Run]) -> Findings:

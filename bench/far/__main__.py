@@ -13,9 +13,11 @@ import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from run import existing_folder, exit_with
+
 from far import jumps, training
 from far.table import markdown
-from tierline.demo.jobs import JobError, prepare
+from tierline.demo.jobs import prepare
 
 PARTS = {
     "jumps": (jumps.rows, jumps.NAMES),
@@ -33,13 +35,16 @@ def parse_arguments() -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help="of the part's jobs (all)")
     add("--pmem", type=Path, metavar="DIR", help="a tier to run on (an ordinary folder)")
     add("--far-node", metavar="N", help="one more tier to run on")
-    add("--inputs", type=Path, metavar="DIR", help="keeps inputs and traces for later runs")
+    add(
+        "--inputs",
+        type=existing_folder,
+        metavar="DIR",
+        help="keeps inputs and traces for later runs",
+    )
     args = parser.parse_args()
     known = PARTS[args.part][1]
     if unknown := [name for name in args.names if name not in known]:
         parser.error(f"{args.part} has no job {unknown[0]!r}; choose from {', '.join(known)}")
-    if args.inputs and not args.inputs.is_dir():
-        parser.error(f"the folder {args.inputs} does not exist; create it first")
     return args
 
 
@@ -47,24 +52,18 @@ def main() -> int:
     args = parse_arguments()
     rows_of, known = PARTS[args.part]
     rows = []
-    try:
-        if args.part != "jumps":
-            prepare()
-        with tempfile.TemporaryDirectory(prefix="tierline-bench-", dir="/var/tmp") as folder:
-            scratch = Path(folder)
-            tiers = [{"pmem": str((args.pmem or scratch).resolve())}]
-            tiers += [{"far-node": args.far_node}] if args.far_node else []
-            for name in args.names or known:
-                rows += rows_of(name, tiers, scratch, args.inputs or scratch)
-                print(f"{name} is done", file=sys.stderr)
-    except JobError as error:
-        print(error, file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    if args.part != "jumps":
+        prepare()
+    with tempfile.TemporaryDirectory(prefix="tierline-bench-", dir="/var/tmp") as folder:
+        scratch = Path(folder)
+        tiers = [{"pmem": str((args.pmem or scratch).resolve())}]
+        tiers += [{"far-node": args.far_node}] if args.far_node else []
+        for name in args.names or known:
+            rows += rows_of(name, tiers, scratch, args.inputs or scratch)
+            print(f"{name} is done", file=sys.stderr)
     print(markdown(rows))
     return int(not all(row["met"] for row in rows))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

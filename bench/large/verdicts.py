@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from checkpoints.verdicts import Findings, _named
 from ratios import Ratio
-from report import STOCK, TARGETS, Check, Run, _mib
+from report import STOCK, TARGETS, Check, Findings, Run, mib, named
 
 from large.parts import CACHED_PEER, OURS, PEER
 
@@ -46,8 +45,8 @@ def _within_budget(runs: Sequence[Run]) -> list[Check]:
     cache = max(run["page_cache_growth_bytes"] for run in runs)
     most = TARGETS["page_cache_growth_per_spilled_byte"] * runs[0]["weight_bytes"]
     return [
-        Check("peak memory", f"{_mib(budget)} or less", _mib(peak), peak <= budget),
-        Check("page cache growth", f"{_mib(most)} or less", _mib(cache), cache <= most),
+        Check("peak memory", f"{mib(budget)} or less", mib(peak), peak <= budget),
+        Check("page cache growth", f"{mib(most)} or less", mib(cache), cache <= most),
     ]
 
 
@@ -59,15 +58,15 @@ def _token_row(runs: Sequence[Run]) -> list[str]:
     return [
         runs[0]["name"],
         f"{1 / _steady(runs, 'step_seconds'):.2f}",
-        _mib(_steady(runs, "step_read_bytes")),
-        _mib(_steady(runs, "step_written_bytes")),
-        _mib(max(run["peak_bytes"] for run in runs)),
-        _mib(max(run["page_cache_growth_bytes"] for run in runs)),
+        mib(_steady(runs, "step_read_bytes")),
+        mib(_steady(runs, "step_written_bytes")),
+        mib(max(run["peak_bytes"] for run in runs)),
+        mib(max(run["page_cache_growth_bytes"] for run in runs)),
     ]
 
 
 def generate(runs: Sequence[Run]) -> Findings:
-    ours, peers = _named(runs, OURS), _named(runs, PEER)
+    ours, peers = named(runs, OURS), named(runs, PEER)
     seconds = [_steady([run], "step_seconds") for run in ours]
     speed = Ratio.of(
         [_steady([peer], "step_seconds") / own for peer, own in zip(peers, seconds, strict=True)]
@@ -75,15 +74,15 @@ def generate(runs: Sequence[Run]) -> Findings:
     bounds = [_token_bytes(run) / run["disk"]["read"] for run in ours]
     time = Ratio.of([own / bound for own, bound in zip(seconds, bounds, strict=True)])
     faster, nearer = _TARGETS["speed_over_accelerate"], _TARGETS["time_over_the_bound"]
-    results = {run["logits"] for run in (*_named(runs, STOCK), *ours)}
+    results = {run["logits"] for run in (*named(runs, STOCK), *ours)}
     size, budget = ours[0]["weight_bytes"], ours[0]["budget_bytes"]
     return Findings(
-        f"{_mib(size)} of weights in {_mib(budget)}. A token must read "
-        f"{_mib(fmean(map(_token_bytes, ours)))}, from a disk that gave "
-        f"{_mib(fmean(run['disk']['read'] for run in ours))}/s: "
+        f"{mib(size)} of weights in {mib(budget)}. A token must read "
+        f"{mib(fmean(map(_token_bytes, ours)))}, from a disk that gave "
+        f"{mib(fmean(run['disk']['read'] for run in ours))}/s: "
         f"the bound is {fmean(bounds):.2f} s.",
         ["", "tokens per second", "read per token", "written", "peak", "page cache growth"],
-        [_token_row(_named(runs, name)) for name in (OURS, PEER, CACHED_PEER, STOCK)],
+        [_token_row(named(runs, name)) for name in (OURS, PEER, CACHED_PEER, STOCK)],
         [
             _at_least(
                 "weights over the budget", _TARGETS["weights_over_the_budget"], size / budget
@@ -109,14 +108,14 @@ def train(runs: Sequence[Run]) -> Findings:
     falling = all(map(math.isfinite, losses)) and all(b < a for a, b in pairwise(losses))
     return Findings(
         f"{run['tokens']} tokens a step with {run['optimizer']}'s AdamW. "
-        f"Weights, gradients, moments and the process need {_mib(needed)}. "
-        f"A step must read {_mib(least['read'])} at "
-        f"{_mib(run['disk']['read'])}/s and write {_mib(least['write'])} at "
-        f"{_mib(run['disk']['write'])}/s: the bound is {bound:.1f} s. The job stalled for "
+        f"Weights, gradients, moments and the process need {mib(needed)}. "
+        f"A step must read {mib(least['read'])} at "
+        f"{mib(run['disk']['read'])}/s and write {mib(least['write'])} at "
+        f"{mib(run['disk']['write'])}/s: the bound is {bound:.1f} s. The job stalled for "
         f"{stats['stall_seconds']:.0f} s of {stats['elapsed_seconds']:.0f}.",
         ["step", "time", "against the bound", "read", "written", "loss after it"],
         [
-            [str(n), f"{time:.1f} s", f"{time / bound:.2f}x", *map(_mib, moved), f"{losses[n]:.3f}"]
+            [str(n), f"{time:.1f} s", f"{time / bound:.2f}x", *map(mib, moved), f"{losses[n]:.3f}"]
             for n, (time, *moved) in enumerate(steps, 1)
         ],
         [

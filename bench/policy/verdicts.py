@@ -5,9 +5,19 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from statistics import fmean, median
 from typing import Any
 
-from checkpoints.verdicts import Findings
 from ratios import Ratio
-from report import NO_LIMIT, STOCK, TARGETS, Check, Run, _identity_check, _mib, steady_seconds
+from report import (
+    NO_LIMIT,
+    STOCK,
+    TARGETS,
+    Check,
+    Findings,
+    Run,
+    budget_check,
+    identity_check,
+    mib,
+    steady_seconds,
+)
 
 WRONG = "wrong model"
 
@@ -94,7 +104,7 @@ def _mode_row(own: Sequence[Run]) -> list[str]:
     row = [
         first["workload"],
         first["mode"],
-        _mib(max(run["peak_bytes"] for run in own)),
+        mib(max(run["peak_bytes"] for run in own)),
         f"{fmean(sum(run['step_seconds']) for run in own):.1f} s",
         f"{fmean(map(steady_seconds, own)):.2f} s",
     ]
@@ -102,7 +112,7 @@ def _mode_row(own: Sequence[Run]) -> list[str]:
         return [*row, "", "", ""]
     figures = ("stall_seconds", "read_bytes", "written_bytes")
     stalled, *moved = (fmean(run["stats"][figure] for run in own) for figure in figures)
-    return [*row, f"{stalled:.2f} s", *map(_mib, moved)]
+    return [*row, f"{stalled:.2f} s", *map(mib, moved)]
 
 
 def _decision_check(name: str, runs: Sequence[Run]) -> Check:
@@ -120,11 +130,8 @@ def _dynamic_checks(name: str, runs: Sequence[Run]) -> Iterator[Check]:
     def over_lru(mode: str, figure: Callable[[Run], float]) -> Ratio:
         return Ratio.of([figure(each[mode]) / figure(each["lru"]) for each in rounds])
 
-    yield from _identity_check(runs, name)
-    limited = [run for run in runs if run["budget_bytes"]]
-    worst = max(limited, key=lambda run: run["peak_bytes"] - run["budget_bytes"])
-    peak, budget = worst["peak_bytes"], worst["budget_bytes"]
-    yield Check(f"{name}: peak memory", f"{_mib(budget)} or less", _mib(peak), peak <= budget)
+    yield from identity_check(name, runs)
+    yield from budget_check(name, runs)
 
     stalls = over_lru("auto", lambda run: max(run["stats"]["stall_seconds"], _LEAST_STALL))
     yield _at_most(f"{name}: auto's stalls over lru's", _TARGETS["stall_over_lru"], stalls)
@@ -197,7 +204,7 @@ def _budget_row(own: Sequence[Run]) -> list[str]:
     )
     measured = f"{fmean(map(steady_seconds, own)):.2f} s"
     first = own[0]
-    budget = f"{_mib(first['budget_bytes'])} ({first['mode']})"
+    budget = f"{mib(first['budget_bytes'])} ({first['mode']})"
     return [
         first["workload"],
         budget,

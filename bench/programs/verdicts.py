@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-from checkpoints.verdicts import Findings
 from ratios import Ratio
-from report import NO_LIMIT, STOCK, TARGETS, Check, Run, _mib, steady_seconds
+from report import NO_LIMIT, STOCK, TARGETS, Check, Findings, Run, mib, steady_seconds
 
 from programs.parts import ADVISED, THIRD, TIGHT
 
@@ -27,7 +26,7 @@ def _sound(name: str, stock: Sequence[Run], ours: Sequence[Run]) -> list[Check]:
     warnings = sum(run["warned"] for run in ours)
     return [
         Check(f"{name}: output", "identical", f"{len(digests)} distinct", len(digests) == 1),
-        Check(f"{name}: peak", f"{_mib(budget)} or less", _mib(peak), peak <= budget),
+        Check(f"{name}: peak", f"{mib(budget)} or less", mib(peak), peak <= budget),
         Check(f"{name}: warnings of thrashing", "none", str(warnings), warnings == 0),
     ]
 
@@ -63,12 +62,12 @@ def scans(runs: Sequence[Run]) -> Findings:
         rows.append(
             [
                 name,
-                _mib(stock[0]["peak_bytes"]),
-                _mib(ours[0]["budget_bytes"]),
+                mib(stock[0]["peak_bytes"]),
+                mib(ours[0]["budget_bytes"]),
                 f"{fmean(map(steady_seconds, stock)):.2f} s",
                 f"{fmean(map(steady_seconds, ours)):.2f} s",
-                _mib(fmean(map(_traffic, ours))),
-                _mib(fmean(map(_least_traffic, ours))),
+                mib(fmean(map(_traffic, ours))),
+                mib(fmean(map(_least_traffic, ours))),
             ]
         )
         checks += _sound(name, stock, ours)
@@ -84,7 +83,7 @@ def scans(runs: Sequence[Run]) -> Findings:
     tiered = [run for run in runs if run["mode"] == THIRD]
     link = "was limited to" if tiered[0]["rate"] else "gave"
     header = ["program", "stock's peak", "budget", "stock's step", "step", "moved", "least to move"]
-    return Findings(f"The link {link} {_mib(fmean(map(_link, tiered)))}/s.", header, rows, checks)
+    return Findings(f"The link {link} {mib(fmean(map(_link, tiered)))}/s.", header, rows, checks)
 
 
 def _warning_check(name: str, stock: Run, third: Run) -> Check:
@@ -114,8 +113,8 @@ def jumps(runs: Sequence[Run]) -> Findings:
                 Check(f"{name}, {ADVISED}", f"{least}x stock", f"{speed:.2f}x", speed >= least)
             )
         for run in (stock, third, *modes.get(ADVISED, [])):
-            budget = _mib(run["budget_bytes"]) if run["budget_bytes"] else ""
-            peak = _mib(run["peak_bytes"]) if "peak_bytes" in run else "ended when told"
+            budget = mib(run["budget_bytes"]) if run["budget_bytes"] else ""
+            peak = mib(run["peak_bytes"]) if "peak_bytes" in run else "ended when told"
             rows.append([name, run["mode"], budget, peak, f"{run['job_seconds']:.1f} s"])
     return Findings("Whole runs.", ["program", "run", "budget", "peak", "time"], rows, checks)
 
@@ -141,14 +140,14 @@ def suites(runs: Sequence[Run]) -> Findings:
     for name, modes in _by_program(runs):
         [stock], [ours] = modes[STOCK], modes[TIGHT]
         for run in (stock, ours):
-            evicted = _mib(run["stats"]["evicted_bytes"]) if run["stats"] else ""
+            evicted = mib(run["stats"]["evicted_bytes"]) if run["stats"] else ""
             counts = [f"{run['passed']:,}", str(len(run["failed"]))]
-            rows.append([name, run["mode"], *counts, _mib(run["peak_bytes"]), evicted])
+            rows.append([name, run["mode"], *counts, mib(run["peak_bytes"]), evicted])
         new = sorted(set(ours["failed"]) - set(stock["failed"]))
         peak, budget = ours["peak_bytes"], ours["budget_bytes"]
         checks += [
             Check(f"{name}: new failures", "none", ", ".join(new) or "none", not new),
-            Check(f"{name}: peak", f"{_mib(budget)} or less", _mib(peak), peak <= budget),
+            Check(f"{name}: peak", f"{mib(budget)} or less", mib(peak), peak <= budget),
         ]
     header = ["suite", "run", "passed", "failed", "peak", "evicted"]
     return Findings("A selection of each project's own tests.", header, rows, checks)

@@ -1,0 +1,1 @@
+"""Speed against memory, over the wide set and beside the peers: `python bench/speed --help`."""
