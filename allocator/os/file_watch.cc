@@ -1,80 +1,127 @@
 #include "tierline/allocator/os/file_watch.h"
 
+#include <fcntl.h>
 #include <pthread.h>
-#include <sys/inotify.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <format>
-#include <map>
+#include <csignal>
+#include <cstdint>
+#include <future>
 #include <mutex>
+#include <set>
+#include <system_error>
 #include <utility>
 
 #include "tierline/allocator/os/process.h"
 #include "tierline/allocator/os/seam.h"
 
 namespace tierline::os {
+namespace {
 
-struct FileWatch::Table {
-  // The kernel gives every watch of one file the same number.
-  struct Entry {
-    std::string message;
-    int watches = 0;
-  };
+// Sent to the listening thread alone. Unlike the usual SIGIO, it ends no process by default.
+constexpr int kLeaseSignal = SIGURG;
+// Each watch keeps a descriptor, so they get only a share of the job's limit.
+constexpr rlim_t kDescriptorsPerWatch = 8;
 
-  // The end of a watch is an event too, so this returns after the last.
+bool can_spare_descriptors(std::size_t count) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return count <= limit.rlim_cur / kDescriptorsPerWatch;
+}
+
+}  // namespace
+
+class FileWatch::Table {
+ public:
+  // Never destroyed.
+  static Table& get() {
+    static Table* const table = [] {
+      pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); },
+                     [] { get().restart_in_child(); });
+      return new Table;
+    }();
+    return *table;
+  }
+
+  bool add(FileWatch& watch, const Descriptor& file) {
+    const std::scoped_lock lock(mutex_);
+    watches_.insert(&watch);
+    return lease(watch, file);
+  }
+
+  void remove(FileWatch& watch) {
+    const std::scoped_lock lock(mutex_);
+    watches_.erase(&watch);
+    // A child that is about to call exec still has the descriptor.
+    if (watch.lease_) fcntl(watch.lease_.number(), F_SETLEASE, F_UNLCK);
+    if (watches_.empty() && listener_ != 0) tgkill(getpid(), listener_, kLeaseSignal);
+  }
+
+ private:
+  bool lease(FileWatch& watch, const Descriptor& file) try {
+    Descriptor own = std::move(UncachedFile::reopen(file.number()).descriptor());
+    if (!can_spare_descriptors(watches_.size()) && !own.move_beyond_limit()) return false;
+    const f_owner_ex owner{.type = F_OWNER_TID, .pid = listener()};
+    if (fcntl(own.number(), F_SETOWN_EX, &owner) != 0 ||
+        fcntl(own.number(), F_SETSIG, kLeaseSignal) != 0 ||
+        fcntl(own.number(), F_SETLEASE, F_RDLCK) != 0) {
+      return false;
+    }
+    watch.lease_ = std::move(own);
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+
+  pid_t listener() {
+    if (listener_ != 0) return listener_;
+    const auto started = std::make_shared<std::promise<pid_t>>();
+    std::future<pid_t> thread = started->get_future();
+    start_service_thread("tierline-watch", [this, started] {
+      started->set_value(gettid());
+      listen();
+    }).detach();
+    return listener_ = thread.get();
+  }
+
   void listen() {
+    constexpr std::uint64_t kSignals = std::uint64_t{1} << (kLeaseSignal - 1);
     while (true) {
-      inotify_event event{};
-      const bool heard = syscall(SYS_read, events.number(), &event, sizeof event) > 0;
-      if (!heard && errno == EINTR) continue;
-      const std::scoped_lock lock(mutex);
-      const auto found = entries.find(event.wd);
-      if (found != entries.end() && (event.mask & IN_MODIFY) != 0) stop(found->second.message);
-      listening = heard && !entries.empty();
-      if (!listening) return;
+      syscall(SYS_rt_sigtimedwait, &kSignals, nullptr, nullptr, sizeof kSignals);
+      const std::scoped_lock lock(mutex_);
+      for (const FileWatch* watch : watches_) {
+        if (watch->lease_ && fcntl(watch->lease_.number(), F_GETLEASE) != F_RDLCK) {
+          stop(watch->message_);
+        }
+      }
+      if (!watches_.empty()) continue;
+      listener_ = 0;
+      return;
     }
   }
 
-  std::mutex mutex;
-  Descriptor events;
-  std::map<int, Entry> entries;
-  bool listening = false;
-  Table* parents = nullptr;  // Inherited watches still refer to it.
+  // The parent's leases end when it frees its own mappings.
+  void restart_in_child() {
+    const std::scoped_lock lock(std::adopt_lock, mutex_);
+    listener_ = 0;
+    for (FileWatch* watch : watches_) {
+      if (watch->lease_ && !lease(*watch, watch->lease_)) stop(watch->message_);
+    }
+  }
+
+  std::mutex mutex_;
+  std::set<FileWatch*> watches_;
+  pid_t listener_ = 0;
 };
 
-// Never destroyed. A forked child, where its mutex may be held, starts afresh.
-FileWatch::Table& FileWatch::own_table() {
-  static Table* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new Table{.parents = current}; });
-    return new Table;
-  }();
-  return *current;
-}
-
 std::unique_ptr<FileWatch> FileWatch::start(const Descriptor& file, std::string message) {
-  Table& table = own_table();
-  const std::scoped_lock lock(table.mutex);
   if (sabotaged(Call::kWatch)) return nullptr;
-  if (!table.events) table.events = Descriptor(inotify_init1(IN_CLOEXEC));
-  const std::string path = std::format("/proc/self/fd/{}", file.number());
-  const int number = inotify_add_watch(table.events.number(), path.c_str(), IN_MODIFY);
-  if (number < 0) return nullptr;
-  if (!table.listening) start_service_thread("tierline-watch", [&] { table.listen(); }).detach();
-  table.listening = true;
-  Table::Entry& entry = table.entries[number];
-  entry.message = std::move(message);
-  ++entry.watches;
-  return std::unique_ptr<FileWatch>(new FileWatch(table, number));
+  std::unique_ptr<FileWatch> watch(new FileWatch(std::move(message)));
+  return Table::get().add(*watch, file) ? std::move(watch) : nullptr;
 }
 
-FileWatch::~FileWatch() {
-  if (&table_ != &own_table()) return;
-  const std::scoped_lock lock(table_.mutex);
-  if (--table_.entries[number_].watches > 0) return;
-  table_.entries.erase(number_);
-  inotify_rm_watch(table_.events.number(), number_);
-}
+FileWatch::~FileWatch() { Table::get().remove(*this); }
 
 }  // namespace tierline::os

@@ -71,13 +71,9 @@ void CheckedShard::check(std::int64_t chunk, Range bytes) {
   if (sums_[chunk].empty()) sums_[chunk] = found;
   if (sums_[chunk] == found) return;
   lock = {};
-  fail(changed(name_));
-}
-
-std::string CheckedShard::changed(const std::string& name) {
-  return name +
-         " has changed since it was loaded, and the job still reads from it. A checkpoint may be "
-         "removed or saved over, but its files must not be written to.";
+  fail(name_ +
+       " has changed since it was loaded, and the job still reads from it. A checkpoint may be "
+       "removed or saved over, but its files must not be written to.");
 }
 
 bool CheckedShard::has_read(std::int64_t chunk) {

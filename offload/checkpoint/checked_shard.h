@@ -30,9 +30,6 @@ class CheckedShard {
   // The load has succeeded. A failure is kept for `sums` until then, and thrown from now on.
   void trust();
 
-  // What stops the job if the shard called `name` is written to after the load.
-  static std::string changed(const std::string& name);
-
   [[nodiscard]] const std::string& name() const { return name_; }
 
  private:

@@ -2,17 +2,18 @@
 
 #include <sys/mman.h>
 
-#include <utility>
-
 #include "tierline/allocator/os/mappings.h"
 #include "tierline/allocator/os/persistent_map.h"
 
 namespace tierline {
 
 std::shared_ptr<MappedShard> MappedShard::open(const os::Descriptor& file, const ShardEntry& entry,
-                                               std::string if_changed) {
+                                               const std::string& name) {
   std::shared_ptr<MappedShard> shard(new MappedShard);
-  shard->watch_ = os::FileWatch::start(file, std::move(if_changed));
+  shard->watch_ = os::FileWatch::start(
+      file, name +
+                " is being opened for writing, but the job uses its bytes in place. "
+                "Change a copy of the checkpoint, or load it with TIERLINE_CHECKPOINT_IO=direct.");
   if (!shard->watch_) return nullptr;
   // It may be larger than memory, and most of it is never written to.
   void* address = mmap(nullptr, entry.size().size(), PROT_READ | PROT_WRITE,

@@ -14,10 +14,10 @@ namespace tierline {
 
 class MappedShard {
  public:
-  // Null if it cannot be mapped, or a write to its file would go unnoticed. Such a write stops the
-  // job with `if_changed`.
+  // Null if it cannot be mapped, or a write to its file would go unnoticed. Whoever opens that
+  // file for writing stops the job, with a message that has its `name`.
   static std::shared_ptr<MappedShard> open(const os::Descriptor& file, const ShardEntry& entry,
-                                           std::string if_changed);
+                                           const std::string& name);
 
   MappedShard(const MappedShard&) = delete;
   MappedShard& operator=(const MappedShard&) = delete;

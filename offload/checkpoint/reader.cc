@@ -265,7 +265,7 @@ std::shared_ptr<MappedShard> Reader::map(std::size_t buffer) const {
   const ShardEntry& shard = *found->second;
   try {
     return MappedShard::open(os::UncachedFile::open(folder_ / shard.file).descriptor(), shard,
-                             CheckedShard::changed(name_of(folder_, shard)));
+                             name_of(folder_, shard));
   } catch (const std::system_error&) {
     return nullptr;  // The load reads it instead, and explains what is wrong.
   }

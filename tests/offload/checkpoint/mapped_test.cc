@@ -1,6 +1,7 @@
 // Checkpoints that are written by stores, and used where they lie.
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 
 #include <atomic>
@@ -35,6 +36,14 @@ Bytes cached_bytes(const fs::path& file) {
   const Bytes cached = resident(pages);
   os::unmap(pages);
   return cached;
+}
+
+// Its header and the first page of its tensor. No descriptor stays open.
+Range map_for_stores(const fs::path& shard) {
+  const os::Descriptor file(open(shard.c_str(), O_RDWR | O_CLOEXEC));
+  const std::size_t size = kPage.size() * 2;
+  return {static_cast<std::byte*>(mmap(nullptr, size, PROT_WRITE, MAP_SHARED, file.number(), 0)),
+          size};
 }
 
 // A shard of two chunks that ends within a page, and a shard of one small tensor.
@@ -155,21 +164,53 @@ TEST_F(MappedCheckpoint, DamageInEitherChunkIsRefused) {
   }
 }
 
-TEST_F(MappedCheckpoint, AWriteToAShardThatIsInUseStopsTheJob) {
+TEST_F(MappedCheckpoint, EveryWayToChangeAShardThatIsInUseStopsTheJobFirst) {
   save(path);
   await_end_of_threads();
-  const Child::Ending ending = Child([&] {
-                                 loaded.from(path);
-                                 std::fstream(large_shard(path)).seekp(kPage.count()) << '!';
-                                 return pause();
-                               }).wait();
+  const fs::path shard = large_shard(path);
+  const std::vector<std::function<void()>> changes{
+      [&] { std::fstream(shard).seekp(kPage.count()) << '!'; },
+      [&] { poke(&map_for_stores(shard)[kPage.size()], 0); }, [&] { resize_file(shard, 0); }};
+  for (const std::function<void()>& change : changes) {
+    const Child::Ending ending = Child([&] {
+                                   loaded.from(path);
+                                   change();
+                                   return 0;
+                                 }).wait();
+    EXPECT_EQ(ending.status, 1);
+    EXPECT_TRUE(mentions(ending.errors, "(tensor \"weight\") is being opened for writing"));
+  }
+}
+
+TEST_F(MappedCheckpoint, IsCopiedIfSomebodyCanAlreadyStoreToIt) {
+  save(path);
+  const Range other = map_for_stores(large_shard(path));
+  loaded.from(path);
+  poke(&other[kPage.size()], 0);
+  EXPECT_TRUE(loaded.values() == values);
+  os::unmap(other);
+}
+
+TEST_F(MappedCheckpoint, AChildThatStillHasATensorIsStoppedAndItsParentIsNot) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "the sanitizer does not support new threads in the child of several";
+#endif
+  save(path);
+  loaded.from(path);
+  const os::Descriptor started(eventfd(0, 0));
+  Child child([&] { return eventfd_write(started.number(), 1) + pause(); });
+  eventfd_t signal = 0;
+  eventfd_read(started.number(), &signal);
+  loaded.mappings.clear();
+  os::unmap(map_for_stores(large_shard(path)));
+  const Child::Ending ending = child.wait();
   EXPECT_EQ(ending.status, 1);
-  EXPECT_TRUE(mentions(ending.errors, "(tensor \"weight\") has changed since it was loaded"));
+  EXPECT_TRUE(mentions(ending.errors, "is being opened for writing"));
 }
 
 TEST_F(MappedCheckpoint, IsCopiedIfSuchAWriteWouldGoUnnoticed) {
   save(path);
-  const ScopedSaboteur refusal(Call::kWatch, ENOSPC);
+  const ScopedSaboteur refusal(Call::kWatch, EACCES);
   EXPECT_TRUE(loaded.from(path).values() == values);
   EXPECT_TRUE(loaded.mappings.empty());
 }
