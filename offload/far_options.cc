@@ -87,14 +87,30 @@ FarNode check_node(const Options& options, std::string_view entry, std::span<con
   return far;
 }
 
+// As HBM is, which hwloc often knows only as memory for a specific purpose.
+bool is_faster_than_dram(const Topology::Node& node, const Topology& topology,
+                         std::span<const NodeFacts> nodes) {
+  std::optional<Bytes> fastest;
+  for (const NodeFacts& each : nodes) {
+    const Topology::Node* dram = each.has_cpus ? topology.node(each.number) : nullptr;
+    if (dram != nullptr) fastest = std::max(fastest, dram->per_second);
+  }
+  return fastest && node.per_second > fastest;
+}
+
 std::vector<FarNode> default_nodes(std::span<const NodeFacts> nodes, const FarMachine& machine) {
   const std::optional<Topology> topology = Topology::find(Topology::Depth::kMemory);
-  // Without hwloc, nothing tells a GPU's memory from far memory.
-  if (!topology && std::filesystem::exists(machine.root / "proc/driver/nvidia")) return {};
+  // hwloc knows a GPU's memory only from the driver's list, and a container sees only its own GPUs.
+  const bool may_be_gpu = std::filesystem::exists(machine.root / "proc/driver/nvidia");
+  const auto looks_far = [&](int number) {
+    if (!topology) return !may_be_gpu;
+    const Topology::Node* node = topology->node(number);
+    return node != nullptr && node->could_be_far() && !(may_be_gpu && node->kind.empty()) &&
+           !is_faster_than_dram(*node, *topology, nodes);
+  };
   std::vector<FarNode> chosen;
   for (const NodeFacts& node : nodes) {
-    const Topology::Node* seen = topology ? topology->node(node.number) : nullptr;
-    const bool far = !node.has_cpus && (!topology || (seen != nullptr && seen->could_be_far()));
+    const bool far = !node.has_cpus && looks_far(node.number);
     if (far && !node_objection(node, machine)) chosen.push_back({.number = node.number});
   }
   return chosen;

@@ -12,6 +12,21 @@
 namespace tierline {
 namespace {
 
+constexpr std::string_view kTwoNodes = R"(<?xml version="1.0" encoding="UTF-8"?>
+<!DOCTYPE topology SYSTEM "hwloc2.dtd">
+<topology version="2.0">
+<object type="Machine" os_index="0" cpuset="0x1" complete_cpuset="0x1" allowed_cpuset="0x1" nodeset="0x3" complete_nodeset="0x3" allowed_nodeset="0x3" gp_index="1">
+<object type="NUMANode" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1" gp_index="2" local_memory="1073741824"/>
+<object type="NUMANode" os_index="1" cpuset="0x1" complete_cpuset="0x1" nodeset="0x2" complete_nodeset="0x2" gp_index="3" local_memory="1073741824" {}/>
+<object type="PU" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x3" complete_nodeset="0x3" gp_index="4"/>
+</object>
+<memattr name="Bandwidth" flags="5">
+<memattr_value target_obj_type="NUMANode" target_obj_gp_index="2" value="100000" initiator_cpuset="0x1"/>
+<memattr_value target_obj_type="NUMANode" target_obj_gp_index="3" value="{}" initiator_cpuset="0x1"/>
+</memattr>
+</topology>
+)";
+
 // Node 0 has the CPUs and 8 GiB. Nodes 1 and 2 have 64 GiB each, and the cpuset leaves out node 2.
 class FarOptions : public testing::Test {
  protected:
@@ -45,6 +60,16 @@ class FarOptions : public testing::Test {
     return message_of([&] { settled(nodes); });
   }
 
+  // Whether the default takes node 1, if it is of this kind and this many MiB/s.
+  bool takes(std::string_view kind, int speed) {
+    const std::string subtype = kind.empty() ? "" : std::format(R"(subtype="{}")", kind);
+    const ScopedVariable none("HWLOC_SYNTHETIC", "");
+    unsetenv("HWLOC_SYNTHETIC");
+    const ScopedVariable file("HWLOC_XMLFILE",
+                              tree.file("nodes.xml", std::format(kTwoNodes, subtype, speed)));
+    return !settled(std::nullopt).far_nodes.empty();
+  }
+
   ScratchTree tree;
   int binding_error = 0;
   FarMachine machine{tree.root(), [this](int) { return binding_error; }};
@@ -65,6 +90,16 @@ TEST_F(FarOptions, PermittedNodesWithoutCpusAreTheDefault) {
   binding_error = 0;
   tree.file("sys/devices/system/node/has_cpu", "0-2\n");
   EXPECT_THAT(settled(std::nullopt).far_nodes, testing::IsEmpty());
+}
+
+TEST_F(FarOptions, TheDefaultTakesNoMemoryThatIsFastOrMayBeAGpus) {
+  EXPECT_TRUE(takes("", 20'000));
+  EXPECT_TRUE(takes("SPM", 20'000));
+  EXPECT_FALSE(takes("SPM", 400'000));
+  for (const char* kind : {"HBM", "MCDRAM", "GPUMemory"}) EXPECT_FALSE(takes(kind, 20'000));
+  tree.folder("proc/driver/nvidia");
+  EXPECT_FALSE(takes("", 20'000));
+  EXPECT_TRUE(takes("NVM", 20'000));
 }
 
 TEST_F(FarOptions, NamedNodesReplaceTheDefault) {
