@@ -12,6 +12,7 @@
 
 #include "tierline/allocator/file_space.h"
 #include "tierline/allocator/free_ranges.h"
+#include "tierline/allocator/os/bus_errors.h"
 #include "tierline/allocator/os/far_memory.h"
 
 namespace tierline {
@@ -19,6 +20,16 @@ namespace {
 
 std::string explain(std::string_view action, const Medium& medium, const std::error_code& error) {
   return std::format("cannot {} {}: {}. {}", action, medium.file, error.message(), medium.remedy);
+}
+
+std::string explain_bus_error(const Medium& medium) {
+  return std::format(
+      "cannot use {} in place: {}. {}", medium.file,
+      medium.traits.kind == TierKind::kPmem
+          ? "its file system is full, or its device has failed. One that copies on write, such as "
+            "btrfs, needs free space for every store: leave some, with --pmem DIR:SIZE"
+          : "it has a memory error",
+      medium.remedy);
 }
 
 bool out_of_space(const std::error_code& error) {
@@ -32,7 +43,20 @@ struct FileTier::File {
       : medium(std::move(in)), bytes(medium.create()), end(limit) {
     free.give(Bytes(), limit);
     if (!quota) return;
-    space.emplace(quota, limit, [this](Bytes at, Bytes size) { return bytes.punch(at, size); });
+    space.emplace(quota, limit, [this](Bytes at, Bytes size) {
+      const bool punched = bytes.punch(at, size);
+      note_size();
+      return punched;
+    });
+  }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() {
+    if (is_own()) os::count_on_node(nullptr, on_node);
+  }
+
+  void note_size() {
+    if (medium.traits.kind == TierKind::kNode) os::count_on_node(&bytes.descriptor(), on_node);
   }
 
   // A forked child has its parent's files, for reading.
@@ -44,11 +68,14 @@ struct FileTier::File {
 
   Medium medium;
   os::UncachedFile bytes;
+  std::shared_ptr<const std::string> bus_error =
+      std::make_shared<std::string>(explain_bus_error(medium));
   pid_t creator = getpid();
   FreeRanges free;
   std::optional<FileSpace> space;
   Bytes end;
   Bytes grown_to;
+  std::atomic<Bytes> on_node;
   std::atomic<Bytes> failed_at{end};        // The lowest offset at which a write found no space.
   std::optional<os::CountedAs> counted_as;  // Known from the first mapping on.
 };
@@ -86,6 +113,7 @@ class FileTier::FileExtent final : public Extent {
       file_->failed_at = std::min(file_->failed_at.load(), offset_);
       throw TierFull(message);
     }
+    file_->note_size();
   }
 
   // A store in place to shared storage would need space, and could not report that there is none.
@@ -106,10 +134,14 @@ class FileTier::FileExtent final : public Extent {
                                                : os::try_counting(descriptor, offset_, size_);
     }
     in_cache_ = file_->is_cached();
+    os::explain_bus_errors(at, file_->bus_error);
     os::map_far(at, descriptor, offset_, *file_->counted_as);
   }
 
-  void unmap(Range at) override { os::unmap_far(at, *file_->counted_as); }
+  void unmap(Range at) override {
+    os::unmap_far(at, *file_->counted_as);
+    os::forget_bus_errors(at);
+  }
 
  private:
   std::shared_ptr<File> file_;

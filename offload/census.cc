@@ -144,6 +144,7 @@ Census::Reading Census::read() const {
   candidates.erase(getpid());
 
   Bytes most_from_files;
+  Bytes on_nodes = os::own_far_pages().on_nodes;
   for (auto [pid, member] : candidates) {
     const Bytes held_before = member != nullptr ? member->held.load() : Bytes();
     const os::Footprint footprint = os::footprint(pid, far_pages_of(member));
@@ -174,6 +175,7 @@ Census::Reading Census::read() const {
     count.outside += member->reserved.load() - std::min(held_before, member->held.load());
     reading.from_files += member->reserved;
     reading.inherited += member->inherited;
+    on_nodes += member->far.on_nodes;
     count.members.push_back(member);
   }
   if (reading.others.empty()) return reading;
@@ -188,7 +190,7 @@ Census::Reading Census::read() const {
   reading.from_files += own.from_files + (self != nullptr ? self->reserved.load() : Bytes());
   reading.faulted += faulted[getpid()];
   reading.inherited += self != nullptr ? self->inherited.load() : Bytes();
-  reading.machine_shared = os::machine_shared_memory();
+  reading.machine_shared = os::machine_shared_memory() - on_nodes;
   return reading;
 }
 

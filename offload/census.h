@@ -63,7 +63,7 @@ class Census {
     Bytes from_files;
     Bytes faulted;
     Bytes inherited;
-    Bytes machine_shared;
+    Bytes machine_shared;  // Other than the job's far nodes.
   };
   // Sums over the first `done` processes of `start`. This one comes last.
   struct Measurement {

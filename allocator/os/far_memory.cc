@@ -3,6 +3,7 @@
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -24,12 +25,15 @@ namespace {
 constinit FarPages unpublished_pages;
 constinit std::atomic<FarPages*> far_pages = &unpublished_pages;
 
+void add_to(std::atomic<Bytes>& sum, Bytes change) {
+  for (Bytes seen = sum; !sum.compare_exchange_weak(seen, seen + change);) {
+  }
+}
+
 void count_far(CountedAs counted_as, Bytes change) {
   if (counted_as == CountedAs::kNothing) return;
   FarPages& pages = *far_pages;
-  std::atomic<Bytes>& sum = counted_as == CountedAs::kFile ? pages.of_files : pages.shared;
-  for (Bytes seen = sum; !sum.compare_exchange_weak(seen, seen + change);) {
-  }
+  add_to(counted_as == CountedAs::kFile ? pages.of_files : pages.shared, change);
 }
 
 // Taken at the start, before OpenMP binds threads to one core each.
@@ -68,6 +72,15 @@ void map_whole(Range at, const Descriptor& file, Bytes offset) {
         "cannot map far memory: {}. Raise vm.max_map_count and the limit of `ulimit -v`.",
         describe(errno)));
   }
+}
+
+// Before Linux 6.2, a thread's last 64 faults, of up to 16 pages each, are missing from the
+// resident size until that thread unmaps a page. Far pages would be taken off a size that lacks
+// them.
+void count_own_faults() {
+  const long page = syscall(SYS_mmap, nullptr, kPage.size(), long{PROT_READ},
+                            long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE}, -1L, 0L);
+  if (page != -1) syscall(SYS_munmap, page, kPage.size());
 }
 
 }  // namespace
@@ -117,6 +130,7 @@ void map_far(Range at, const Descriptor& file, Bytes offset, CountedAs counted_a
   if (counted_as != CountedAs::kNothing) close_resident_peak();
   count_far(counted_as, Bytes::of(at.size()));
   map_whole(at, file, offset);
+  if (counted_as != CountedAs::kNothing) count_own_faults();
 }
 
 void unmap_far(Range at, CountedAs counted_as) {
@@ -126,8 +140,20 @@ void unmap_far(Range at, CountedAs counted_as) {
 
 const FarPages& own_far_pages() { return *far_pages; }
 
+void count_on_node(const Descriptor* file, std::atomic<Bytes>& counted) {
+  const auto look = [file] {
+    struct stat status{};
+    if (file != nullptr) fstat(file->number(), &status);
+    return Bytes(status.st_blocks * S_BLKSIZE);
+  };
+  // Another mover may put an older figure in place of ours, but then it looks again.
+  for (Bytes size = look(), last = Bytes(-1); size != last; last = std::exchange(size, look())) {
+    add_to(far_pages.load()->on_nodes, size - counted.exchange(size));
+  }
+}
+
 void count_far_pages_in(FarPages& place) {
-  place.of_files = place.shared = Bytes();
+  place.of_files = place.shared = place.on_nodes = Bytes();
   far_pages = &place;
 }
 

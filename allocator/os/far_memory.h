@@ -35,8 +35,13 @@ void unmap_far(Range at, CountedAs counted_as);
 struct FarPages {
   std::atomic<Bytes> of_files;
   std::atomic<Bytes> shared;
+  // Mapped or not. The kernel counts these in the machine's shared memory.
+  std::atomic<Bytes> on_nodes;
 };
 const FarPages& own_far_pages();
+// Brings `on_nodes` up to date with one of this process's files, or with null once it has gone.
+// `counted` is that file's share so far.
+void count_on_node(const Descriptor* file, std::atomic<Bytes>& counted);
 // Counts them from zero in a place that other processes can read, and that is there for good.
 void count_far_pages_in(FarPages& place);
 

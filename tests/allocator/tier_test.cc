@@ -2,8 +2,10 @@
 #include "tierline/allocator/tier.h"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <array>
+#include <csignal>
 #include <thread>
 
 #include "support/failures.h"
@@ -247,16 +249,20 @@ TEST_P(FarTier, AMappedExtentShowsItsBytesAndKeepsStores) {
 }
 
 TEST_P(FarTier, ItsPagesAreInFarMemoryAndNoPartOfTheResidentSize) {
-  const Pages pages(MiB(32));
+  // Not a multiple of the 64 faults by which older kernels' counts lag.
+  constexpr Bytes kMapped = MiB(34);
+  const Pages pages(kMapped);
   fill(pages.range, 1);
-  const std::shared_ptr<Extent> extent = tier->reserve(MiB(32));
+  const std::shared_ptr<Extent> extent = tier->reserve(kMapped);
   extent->write(pages.range);
-  const Range place = *arena.take(MiB(32));
+  const Range place = *arena.take(kMapped);
+  // Code has pages too, so it runs once beforehand.
+  extent->map(place);
+  extent->unmap(place);
   const Bytes before = os::own_footprint().from_files;
   extent->map(place);
+  EXPECT_NEAR(ratio(os::own_footprint().from_files - before, MiB(1)), 0, 0.25);
   EXPECT_TRUE(holds(place, 1));
-  // Before Linux 6.2 the count lags by up to 64 faults, each of 16 pages.
-  EXPECT_NEAR(ratio(os::own_footprint().from_files - before, MiB(1)), 0, 5);
   if (GetParam().make == make_node) {
     EXPECT_TRUE(is_on_node(place, test_node()));
     EXPECT_NE(is_on_node(pages.range, test_node()), has_real_node());
@@ -265,6 +271,50 @@ TEST_P(FarTier, ItsPagesAreInFarMemoryAndNoPartOfTheResidentSize) {
     EXPECT_NE(tier->traits().emulated, has_real_pmem());
   }
   extent->unmap(place);
+}
+
+// The kernel answers a store beyond a file's end as it does one that finds no space.
+class BusError : public testing::Test {
+ protected:
+  BusError() {
+    medium.create = [this] { return os::UncachedFile::create(folder.root() / "far", {}); };
+    extent = FileTier(medium, std::nullopt).reserve(kSize);
+    store(*extent, 1);
+  }
+
+  void map_and_cut() {
+    extent->map(place);
+    std::filesystem::resize_file(folder.root() / "far", 0);
+  }
+
+  static void store_to_own_empty_file() {
+    os::UncachedFile file = os::UncachedFile::create_in_memory("own");
+    const int number = file.descriptor().number();
+    poke(static_cast<std::byte*>(mmap(nullptr, 1, PROT_WRITE, MAP_SHARED, number, 0)), 1);
+  }
+
+  ScratchTree folder;
+  Medium medium = pmem_medium(folder.root());
+  std::shared_ptr<Extent> extent;
+  Arena arena;
+  Range place = *arena.take(kSize);
+};
+
+TEST_F(BusError, InAPartInPlaceStopsTheJobWithOneMessage) {
+  EXPECT_EXIT(
+      (map_and_cut(), poke(&place[kPage.size()], 1)), testing::ExitedWithCode(1),
+      "^tierline: cannot use the spill file in .* in place: its file system is full.*--pmem");
+}
+
+TEST_F(BusError, AnywhereElseIsTheProgramsOwn) {
+  const auto with = [this](sighandler_t handler) {
+    signal(SIGBUS, handler);
+    map_and_cut();
+  };
+  const sighandler_t leave = [](int) { _exit(7); };
+  EXPECT_EXIT((with(SIG_DFL), store_to_own_empty_file()), testing::KilledBySignal(SIGBUS), "^$");
+  EXPECT_EXIT((with(leave), store_to_own_empty_file()), testing::ExitedWithCode(7), "^$");
+  EXPECT_EXIT((with(leave), raise(SIGBUS)), testing::ExitedWithCode(7), "^$");
 }
 
 TEST_P(FarTier, AFailureToCreateItsFileNamesTheOption) {
