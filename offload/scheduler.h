@@ -142,6 +142,8 @@ class Scheduler {
   void evict(PartId id);
   void leave_place(PartId id);
   void try_parts_in_place();
+  // What is likely to stay free.
+  Bytes steady_room();
 
   Mover& mover_;
   Profiler profiler_;

@@ -9,7 +9,7 @@ namespace tierline {
 void Scheduler::reached(PartId id, Bytes offset, Bytes size) {
   const Part& part = parts_[id];
   if (part.state != PartState::kStored || part.holds > 0 || part.near || !mover_.has_far_tier() ||
-      room() >= part.size) {
+      steady_room() >= part.size) {
     return;
   }
   const Duration now = job_time();
@@ -41,15 +41,21 @@ void Scheduler::leave_place(PartId id) {
   advised_.outdated = true;
 }
 
+Bytes Scheduler::steady_room() {
+  far_use_.note_capacity(mover_.capacity(), job_time());
+  return far_use_.steady_capacity() - parts_.used();
+}
+
 void Scheduler::try_parts_in_place() {
   const Duration now = job_time();
   const auto has_stayed = [&] {
     return !in_place_.empty() && now - in_place_.front().since >= FarUse::kLeastStay;
   };
+  const Bytes free = steady_room();
   if (!has_stayed()) return;
   const Bytes size = parts_[in_place_.front().part].size;
   // Free memory costs no eviction, so there is no reason to hold back.
-  if (room() < size && !far_use_.is_trial_due(size, now, link_.speed())) return;
+  if (free < size && !far_use_.is_trial_due(size, now, link_.speed())) return;
   for (int left = FarUse::kPartsPerTrial; left > 0 && has_stayed(); --left) {
     const PartId id = in_place_.front().part;
     if (is_locked(id)) {

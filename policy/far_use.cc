@@ -1,6 +1,7 @@
 #include "tierline/policy/far_use.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tierline {
 namespace {
@@ -28,6 +29,14 @@ bool FarUse::is_trial_due(Bytes part, Duration now, double link_speed) {
   if (now - last_trial_ < time_for(part, link_speed / kPriceOfJump)) return false;
   last_trial_ = now;
   return true;
+}
+
+void FarUse::note_capacity(Bytes capacity, Duration now) {
+  if (now >= period_end_) {
+    period_end_ = now + kLeastStay;
+    least_before_ = std::exchange(least_, capacity);
+  }
+  least_ = std::min(least_, capacity);
 }
 
 }  // namespace tierline

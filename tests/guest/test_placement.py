@@ -1,5 +1,6 @@
 """Where the pages of a job that jumps about are, by the kernel's page tables and counters."""
 
+import json
 import os
 
 import pytest
@@ -26,9 +27,9 @@ def stock():
         pytest.param("nvdimm", {"far-node": "none", "pmem": PMEM}, id="pmem"),
     ],
 )
-def test_the_overflow_is_used_in_place_on_the_far_medium(stock, medium, options):
-    disk = traffic("vda")
-    seen = report_of(under_tierline(TABLE, ram=f"{BUDGET // MIB}M", **options))
+def test_the_overflow_is_used_in_place_on_the_far_medium(stock, medium, options, tmp_path):
+    disk, stats = traffic("vda"), tmp_path / "stats.json"
+    seen = report_of(under_tierline(TABLE, ram=f"{BUDGET // MIB}M", stats=stats, **options))
     print({key: seen[key] for key in ("mapped", "taken")})
     assert seen["sums"] == stock["sums"]
     overflow = seen["size"] - BUDGET
@@ -37,3 +38,7 @@ def test_the_overflow_is_used_in_place_on_the_far_medium(stock, medium, options)
     assert seen["mapped"][medium] >= overflow
     assert seen["taken"][medium] >= overflow
     assert (traffic("vda") - disk)["read"] < MIB
+    # It is written once, and next to nothing comes back.
+    moved = json.loads(stats.read_text())
+    assert moved["read_bytes"] < seen["size"] / 2
+    assert moved["written_bytes"] < seen["size"] * 3 / 2

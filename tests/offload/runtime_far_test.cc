@@ -160,6 +160,26 @@ TEST_P(RuntimeInPlace, PartsInDramAreNotWrittenOverAndOverMeanwhile) {
   EXPECT_LE(far().written - written, (evicted * 3) + kCapacity);
 }
 
+TEST_P(RuntimeInPlace, ACapacityThatWaversMovesNextToNothing) {
+  constexpr int kWaves = 40;
+  const Range pinned = filled(kPart, 2);
+  const auto wave = [&] {
+    for (const Bytes capacity : {kCapacity, kCapacity - (kPart * 2)}) {
+      runtime.capacity = capacity;
+      // A pin has the runtime look at its capacity at once.
+      tierline_pin(pinned.data(), 1);
+      while (runtime.statistics().tiers[0].held > capacity) std::this_thread::yield();
+      for (std::int64_t at = 0; at < kTable / kPart; ++at) poke(&part_at(at)[kPart.size() / 2], at);
+    }
+  };
+  jump_until_in_place();
+  wave();
+  const Bytes before = far().read;
+  for (int left = kWaves; left > 0; --left) wave();
+  // To fill the room each time would take two parts for each wave.
+  EXPECT_LT((far().read - before) / kPart, kWaves / 2);
+}
+
 TEST_P(RuntimeInPlace, SystemCallsWorkOnAPartInPlace) {
   const Range part = jump_until_in_place();
   std::byte* middle = &part[kPart.size() / 2];

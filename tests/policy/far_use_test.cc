@@ -60,5 +60,18 @@ TEST_F(FarUseOfAJob, TrialsComeNoFasterThanFetchesCanBePaidFor) {
   EXPECT_NEAR(trials, 100, 2);
 }
 
+TEST_F(FarUseOfAJob, ARiseOfTheCapacityCountsOnceItHasLastedAndAFallAtOnce) {
+  const auto after = [&](Bytes capacity, Duration time) {
+    for (const Duration end = now + time; now < end; now += microseconds(4000)) {
+      use.note_capacity(capacity, now);
+    }
+    return use.steady_capacity();
+  };
+  EXPECT_EQ(after(MiB(90), microseconds(1)), MiB(90));
+  EXPECT_EQ(after(MiB(80), microseconds(1)), MiB(80));
+  EXPECT_EQ(after(MiB(90), FarUse::kLeastStay), MiB(80));
+  EXPECT_EQ(after(MiB(90), FarUse::kLeastStay * 11 / 10), MiB(90));
+}
+
 }  // namespace
 }  // namespace tierline
