@@ -27,7 +27,9 @@ def test_every_tier_passes_its_suite():
 
 
 def test_the_runtime_passes_its_suites_on_far_memory():
-    run_suite("offload_tests", "*RuntimeFar.*", "*RuntimeInPlace.*", "FarOptions.*")
+    run_suite(
+        "offload_tests", "*RuntimeFar.*", "*RuntimeInPlace.*", "FarOptions.*", "Census.*FarNode"
+    )
 
 
 def test_checkpoints_pass_their_suites_on_dax():

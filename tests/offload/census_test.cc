@@ -3,9 +3,10 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <memory>
+#include <ranges>
 
-#include "offload/fixed_runtime.h"
 #include "support/far.h"
 #include "tierline/allocator/media.h"
 
@@ -68,8 +69,10 @@ TEST(Census, TakesNewSharedMemoryForTheJobsUnlessItIsOnAFarNode) {
     return extent;
   };
   // The rest of the machine has shared memory too.
-  EXPECT_TRUE(eventually([&] { return guess_after(in_dram) > kGrowth * 3 / 4; }));
-  EXPECT_TRUE(eventually([&] { return guess_after(on_node) < kGrowth / 4; }));
+  const auto tries = std::views::iota(0, 5);
+  EXPECT_TRUE(
+      std::ranges::any_of(tries, [&](int) { return guess_after(in_dram) > kGrowth * 3 / 4; }));
+  EXPECT_TRUE(std::ranges::any_of(tries, [&](int) { return guess_after(on_node) < kGrowth / 4; }));
   EXPECT_EQ(os::own_far_pages().on_nodes.load(), Bytes());
 }
 

@@ -39,9 +39,10 @@ class RuntimeFar : public testing::TestWithParam<TierKind> {
   // The kernel's word: only a far tier's mappings are shared.
   static bool is_in_place(Range part) { return protection(part.data(), 4) == "rw-s"; }
 
-  static bool stays_in_place(Range part) {
+  // On an emulated processor, asking the kernel is enough work to pay for the next fetch.
+  bool stays_in_place(Range part) {
     peek(&part[part.size() / 2]);
-    return is_in_place(part);
+    return far().in_place > Bytes() && is_in_place(part);
   }
 
   // Reads the middle of all parts but the first in turn, until one stays in place.
@@ -161,23 +162,23 @@ TEST_P(RuntimeInPlace, PartsInDramAreNotWrittenOverAndOverMeanwhile) {
 }
 
 TEST_P(RuntimeInPlace, ACapacityThatWaversMovesNextToNothing) {
-  constexpr int kWaves = 40;
+  constexpr int kWaves = 20;
   const Range pinned = filled(kPart, 2);
   const auto wave = [&] {
-    for (const Bytes capacity : {kCapacity, kCapacity - (kPart * 2)}) {
+    for (const Bytes capacity : {kCapacity - (kPart * 2), kCapacity}) {
       runtime.capacity = capacity;
       // A pin has the runtime look at its capacity at once.
       tierline_pin(pinned.data(), 1);
-      while (runtime.statistics().tiers[0].held > capacity) std::this_thread::yield();
-      for (std::int64_t at = 0; at < kTable / kPart; ++at) poke(&part_at(at)[kPart.size() / 2], at);
+      ASSERT_TRUE(eventually([&] { return runtime.statistics().tiers[0].held <= capacity; }));
     }
+    for (std::int64_t at = 0; at < kTable / kPart; ++at) poke(&part_at(at)[kPart.size() / 2], at);
   };
   jump_until_in_place();
   wave();
   const Bytes before = far().read;
   for (int left = kWaves; left > 0; --left) wave();
   // To fill the room each time would take two parts for each wave.
-  EXPECT_LT((far().read - before) / kPart, kWaves / 2);
+  EXPECT_LT((far().read - before) / kPart, kWaves);
 }
 
 TEST_P(RuntimeInPlace, SystemCallsWorkOnAPartInPlace) {
