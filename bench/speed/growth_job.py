@@ -36,8 +36,8 @@ def many(tensors: int, steps: int) -> dict[str, Any]:
 
 def long(steps: int) -> dict[str, Any]:
     """Trains on batches of many sizes, and now and then asks to be looked at from outside."""
-    width = 512
-    model = nn.Sequential(*(nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(16)))
+    width = 1024
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(8)))
     numbers = count()
 
     def loss() -> Tensor:
@@ -45,7 +45,7 @@ def long(steps: int) -> dict[str, Any]:
             import tierline
 
             print("sample", os.getpid(), tierline.stats()["other_bytes"], flush=True)
-        inputs = torch.randn(int(torch.randint(128, 257, ())), width)
+        inputs = torch.randn(int(torch.randint(64, 129, ())), width)
         return functional.mse_loss(model(inputs), inputs.sin())
 
     return timed(stepper(model, loss), steps) | {"weights": weights_hash(model)}
