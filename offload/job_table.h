@@ -71,7 +71,7 @@ struct JobTable {
     std::atomic<Bytes> wanted;
     std::atomic<Bytes> lent;  // To its devices.
     std::atomic<Bytes> loan_wanted;
-    std::atomic<Bytes> reserved;  // Kept free for the pages of its mapped files.
+    std::atomic<Bytes> reserved;  // Kept free for the pages of its mapped files and code.
     os::FarPages far;
   };
 

@@ -13,6 +13,7 @@
 
 #include "tierline/allocator/os/process.h"
 #include "tierline/offload/census.h"
+#include "tierline/offload/cold_code.h"
 #include "tierline/offload/file_pages.h"
 #include "tierline/offload/job_table.h"
 #include "tierline/offload/launcher.h"
@@ -64,6 +65,13 @@ class JobLedger final : public Ledger {
     }
     const std::scoped_lock lock(mutex_);
     count_ = count;
+  }
+
+  void shed_code(Duration now) override {
+    // Pages that another process maps too would stay, while the census took them to be gone.
+    if (count_.processes > 1) return;
+    code_reserve_ = cold_code_.shed(now);
+    self_.reserved = code_reserve_.load() + file_reserve_.load();
   }
 
   // What the machine can spare shrinks as the job grows, so the first member's figure stands.
@@ -159,7 +167,8 @@ class JobLedger final : public Ledger {
   [[nodiscard]] bool is_tight() const { return table_.pressed || near_budget_; }
 
   void limit_file_pages() {
-    self_.reserved = file_pages_.limit(os::own_footprint().from_files, file_page_allowance_);
+    file_reserve_ = file_pages_.limit(os::own_footprint().from_files, file_page_allowance_);
+    self_.reserved = code_reserve_.load() + file_reserve_.load();
   }
 
   void take_rank(std::optional<int> rank) {
@@ -210,6 +219,9 @@ class JobLedger final : public Ledger {
   Ranks ranks_;
   std::vector<Claim> others_;
   FilePages file_pages_;
+  ColdCode cold_code_;
+  std::atomic<Bytes> file_reserve_;
+  std::atomic<Bytes> code_reserve_;
   std::thread file_watcher_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> near_budget_ = false;

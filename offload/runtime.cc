@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "tierline/allocator/os/mappings.h"
 #include "tierline/allocator/os/process.h"
+#include "tierline/offload/cold_code.h"
 #include "tierline/offload/libc/interpose.h"
 #include "tierline/offload/tiers.h"
 
@@ -120,7 +120,10 @@ void Runtime::prepare_exit() {
   allowance_.renew();
   if (!allowance_.asked_for() || allowance_.balance().resident + kExitRoom <= allowance_.budget())
     return;
-  os::drop_clean_code();
+  // The loader's lock comes before ours.
+  lock.unlock();
+  unmap_clean_code();
+  lock.lock();
   allowance_.set_aside(kExitRoom, std::chrono::hours(1));
   settle();
   threads_->progress.wait(lock, [this] { return scheduler_.idle(); });
@@ -201,9 +204,13 @@ void Runtime::monitor() {
     threads_->wake_monitor.wait_for(lock, allowance_.pause());
     if (stopping_) return;
     Ledger& ledger = allowance_.ledger();
+    // A trace stands for runs in which memory is short, so it shows what those would need.
+    const bool sheds = scheduler_.activity().evicted >= allowance_.budget() ||
+                       (reporter_.recorder() != nullptr && !allowance_.asked_for());
     lock.unlock();
     libc::cover_new_objects();
     ledger.survey(memory_.now());
+    if (sheds) ledger.shed_code(memory_.now());
     const Duration cpu = os::thread_cpu_time();
     lock.lock();
     monitor_cpu_ = cpu;

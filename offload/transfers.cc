@@ -1,25 +1,12 @@
 #include "tierline/offload/transfers.h"
 
-#include <chrono>
-#include <cstdlib>
-#include <string>
 #include <utility>
 
 #include "tierline/allocator/os/far_memory.h"
-#include "tierline/allocator/os/file.h"
 #include "tierline/allocator/os/process.h"
 
 namespace tierline {
 namespace {
-
-// A clock that stands still while this thread waits for a core, if the kernel keeps count of that.
-Duration own_time() {
-  std::string text = os::read_text("/proc/thread-self/schedstat");
-  char* rest = text.data();
-  std::strtoll(rest, &rest, 10);
-  const Duration waited(std::strtoll(rest, nullptr, 10));
-  return std::chrono::steady_clock::now().time_since_epoch() - waited;
-}
 
 void carry_out(Transfer& transfer) {
   if (!transfer.into.empty()) return transfer.extent->read({}, transfer.into);
@@ -52,6 +39,7 @@ void Transfers::start(Transfer transfer) {
 }
 
 void Transfers::work() {
+  const os::OwnClock clock;
   Duration counted{};
   std::span<const int> bound_to;
   std::unique_lock lock(mutex_);
@@ -70,9 +58,9 @@ void Transfers::work() {
       os::run_on(bound_to = transfer.cpus);
     }
     if (transfer.prepare) transfer.prepare();
-    const Duration start = own_time();
+    const Duration start = clock.now();
     carry_out(transfer);
-    transfer.in_tier = own_time() - start;
+    transfer.in_tier = clock.now() - start;
     const Duration spent = os::thread_cpu_time();
     lock.lock();
     cpu_time_ += spent - std::exchange(counted, spent);

@@ -24,7 +24,8 @@ struct FileMapping {
 
   // Needs the details of smaps.
   [[nodiscard]] bool is_droppable() const {
-    return access[3] == 's' || (access[1] != 'w' && size_field(details, "\nAnonymous:") == Bytes());
+    const Bytes modified = size_field(details, "\nAnonymous:") + size_field(details, "\nSwap:");
+    return access[3] == 's' || (access[1] != 'w' && modified == Bytes());
   }
 
   // Pages of tmpfs take memory whether or not they are mapped.
@@ -72,14 +73,16 @@ bool maps_data() {
   return found;
 }
 
+std::vector<Range> clean_mappings() {
+  std::vector<Range> found;
+  for_each_file_mapping("/proc/self/smaps", [&](const FileMapping& mapping) {
+    if (mapping.access[3] == 'p' && mapping.is_droppable()) found.push_back(mapping.range);
+  });
+  return found;
+}
+
 void drop_pages(Range range) { madvise(range.data(), range.size(), MADV_DONTNEED); }
 
 void page_out(Range range) { madvise(range.data(), range.size(), MADV_PAGEOUT); }
-
-void drop_clean_code() {
-  for_each_file_mapping("/proc/self/smaps", [](const FileMapping& mapping) {
-    if (mapping.is_library() && mapping.is_droppable()) drop_pages(mapping.range);
-  });
-}
 
 }  // namespace tierline::os

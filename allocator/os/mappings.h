@@ -17,12 +17,12 @@ std::vector<DataMapping> data_mappings();
 // Whether there are any, without that walk.
 bool maps_data();
 
+// Mappings of files that are droppable and read-only, as the code of a library is.
+std::vector<Range> clean_mappings();
+
 // Unmaps the pages, to be mapped again on use. This loses data unless the range is droppable.
 void drop_pages(Range range);
 // Loses nothing, but leaves pages that another process maps too, and dirty ones.
 void page_out(Range range);
-
-// Drops the unmodified code of libraries. Only for exit: no library may be unloaded meanwhile.
-void drop_clean_code();
 
 }  // namespace tierline::os

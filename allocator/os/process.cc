@@ -1,5 +1,6 @@
 #include "tierline/allocator/os/process.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -228,6 +229,19 @@ Duration thread_cpu_time() {
   timespec now{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
   return std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec);
+}
+
+OwnClock::OwnClock()
+    : counts_(static_cast<int>(
+          syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/schedstat", O_CLOEXEC))) {}
+
+Duration OwnClock::now() const {
+  std::array<char, 80> text{};
+  syscall(SYS_pread64, counts_.number(), text.data(), text.size() - 1, 0);
+  char* rest = text.data();
+  std::strtoll(rest, &rest, 10);
+  return std::chrono::steady_clock::now().time_since_epoch() -
+         Duration(std::strtoll(rest, nullptr, 10));
 }
 
 }  // namespace tierline::os

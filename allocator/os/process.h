@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "tierline/allocator/os/far_memory.h"
+#include "tierline/allocator/os/file.h"
 #include "tierline/allocator/units.h"
 
 namespace tierline::os {
@@ -89,5 +90,15 @@ std::thread start_service_thread(const char* name, std::function<void()> body);
 
 // Processor time of the calling thread.
 Duration thread_cpu_time();
+
+// Stands still while the thread that made it waits for a core, if the kernel keeps count of that.
+class OwnClock {
+ public:
+  OwnClock();
+  [[nodiscard]] Duration now() const;
+
+ private:
+  Descriptor counts_;
+};
 
 }  // namespace tierline::os

@@ -20,3 +20,7 @@ def test_a_program_that_jumps_is_told_a_budget_in_which_nothing_moves(programs):
     advised = re.fullmatch(r"tierline: the job is thrashing .* Raise --ram to (\d+)M, .*\n", said)
     assert 256 < int(advised[1]) <= 448
     programs.check("patterns", "bounded_jumps", TIERLINE_RAM=f"{advised[1]}M")
+
+
+def test_code_that_is_no_longer_used_gives_its_memory_to_data(programs):
+    programs.check("cold_code")

@@ -1,0 +1,27 @@
+// Unmaps the code of libraries, so that only what is used again takes memory. Most of it has run
+// once, while the library was loaded or compiled something. For one thread at a time.
+#pragma once
+
+#include <chrono>
+
+#include "tierline/allocator/units.h"
+
+namespace tierline {
+
+class ColdCode {
+ public:
+  // Does so if enough has been mapped since the last time, and ever more seldom. Returns the room
+  // to keep free, since code comes back faster than other memory grows.
+  Bytes shed(Duration now);
+
+ private:
+  Bytes left_;
+  Bytes reserve_;
+  Duration next_{};
+  Duration pause_ = std::chrono::seconds(1);
+};
+
+// At once. It does nothing during a fork.
+void unmap_clean_code();
+
+}  // namespace tierline
