@@ -101,6 +101,21 @@ void tierline_device_modify(TierlineDevice* device, std::uint32_t part) noexcept
   on(device, [&](DeviceTier& tier) { tier.modify(part_id(part)); });
 }
 
+void tierline_device_set_computable(TierlineDevice* device, std::uint32_t part,
+                                    bool computable) noexcept {
+  on(device, [&](DeviceTier& tier) { tier.set_computable(part_id(part), computable); });
+}
+
+bool tierline_device_is_dropped(TierlineDevice* device, std::uint32_t part) noexcept {
+  return on(device, [&](DeviceTier& tier) {
+    return tier.scheduler().state(part_id(part)) == tierline::PartState::kDropped;
+  });
+}
+
+void tierline_device_recomputed(TierlineDevice* device, std::uint32_t part) noexcept {
+  on(device, [&](DeviceTier& tier) { tier.recomputed(part_id(part)); });
+}
+
 TierlineFrozen* tierline_device_freeze(TierlineDevice* device, std::uint32_t part,
                                        std::size_t offset, std::size_t size,
                                        bool at_once) noexcept {

@@ -89,6 +89,14 @@ void tierline_device_release(TierlineDevice* device, std::uint32_t part) noexcep
 // An acquired part is about to be written to. This may queue a copy that the write has to follow.
 void tierline_device_modify(TierlineDevice* device, std::uint32_t part) noexcept;
 
+// Says whether the adapter can compute a part again, for less than a transfer. If so, the part may
+// be detached without a copy. It cannot be acquired or frozen then.
+void tierline_device_set_computable(TierlineDevice* device, std::uint32_t part,
+                                    bool computable) noexcept;
+bool tierline_device_is_dropped(TierlineDevice* device, std::uint32_t part) noexcept;
+// The adapter has made room for such a part, and given it memory. It starts out acquired.
+void tierline_device_recomputed(TierlineDevice* device, std::uint32_t part) noexcept;
+
 // Keeps the present values of some of a part for a save, which takes the result. They are copied
 // out when the save gets to them or before the part changes, or else now, if `at_once`.
 TierlineFrozen* tierline_device_freeze(TierlineDevice* device, std::uint32_t part,

@@ -18,6 +18,7 @@ enum class PartState : std::uint8_t {
   kStored,   // Inaccessible, with a copy in a lower tier.
   kReading,  // Inaccessible, while the copy is read into frames that are out of sight.
   kInPlace,  // Writable, and no frames: its addresses map its copy in a far tier.
+  kDropped,  // No bytes anywhere: its owner computes them again before it asks for the part.
 };
 
 enum class Trigger : std::uint8_t {
@@ -31,6 +32,8 @@ enum class Trigger : std::uint8_t {
   kRead,
   kMap,
   kUnmap,
+  kDrop,
+  kRecompute,
 };
 
 struct Transition {
@@ -40,7 +43,7 @@ struct Transition {
 };
 
 // No arrow leads from a writable state to kClean: only bytes that the MMU guarded for the whole
-// of a write are ever dropped.
+// of a write ever pass for their copy.
 inline constexpr auto kTransitions = std::to_array<Transition>({
     {PartState::kEmpty, Trigger::kBack, PartState::kDirty},
     {PartState::kDirty, Trigger::kStartWrite, PartState::kWriting},
@@ -54,6 +57,8 @@ inline constexpr auto kTransitions = std::to_array<Transition>({
     {PartState::kReading, Trigger::kRead, PartState::kClean},
     {PartState::kStored, Trigger::kMap, PartState::kInPlace},
     {PartState::kInPlace, Trigger::kUnmap, PartState::kStored},
+    {PartState::kDirty, Trigger::kDrop, PartState::kDropped},
+    {PartState::kDropped, Trigger::kRecompute, PartState::kDirty},
 });
 
 constexpr std::optional<PartState> after(PartState from, Trigger trigger) {

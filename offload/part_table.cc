@@ -53,7 +53,7 @@ void PartTable::count(const Part& part, std::int64_t sign) {
   const Bytes change = part.size * sign;
   live_ += change;
   if (part.locks > 0) locked_ += change;
-  if (part.state == PartState::kEmpty) return;
+  if (part.state == PartState::kEmpty || part.state == PartState::kDropped) return;
   const std::size_t level = takes_memory(part.state) ? 0 : index(part.tier) + 1;
   TierFigures& tier = figures(level);
   tier.held += change;

@@ -45,6 +45,7 @@ class PartTable {
     bool early = false;         // It has been prefetched, and not used yet.
     bool pinned = false;        // One of its locks is for life.
     bool near = false;          // It is never used in place.
+    bool computable = false;    // Its owner can compute it again, for less than a transfer.
     bool freed = false;         // It goes when its transfer ends.
     bool flush = false;         // To be written whether or not memory is short,
     bool expel = false;         // and then to be evicted.

@@ -131,6 +131,11 @@ void Scheduler::restart(PartId id, std::optional<TierId> tier) {
   advised_.outdated = true;
 }
 
+void Scheduler::recomputed(PartId id) {
+  parts_.apply(id, Trigger::kRecompute);
+  activity_.recomputed += parts_[id].size;
+}
+
 void Scheduler::modify(PartId id) {
   if (is_writable(parts_[id].state)) return;
   ++activity_.write_faults;

@@ -27,6 +27,7 @@ struct Activity {
   Bytes evicted;
   Bytes prefetched;
   Bytes wasted;  // Of that: evicted again before any use.
+  Bytes recomputed;
   Duration stalled{};
   Duration advising{};         // Spent in the policy.
   std::int64_t decisions = 0;  // Writes, evictions and reads.
@@ -58,6 +59,10 @@ class Scheduler {
   // A part that is at rest and unlocked gives up its bytes, and starts anew as stored in `tier`, or
   // as empty.
   void restart(PartId id, std::optional<TierId> tier);
+  // A computable part is dropped where another would be written and evicted.
+  void set_computable(PartId id, bool computable) { parts_[id].computable = computable; }
+  // A dropped part has its bytes again, in memory that there was room for.
+  void recomputed(PartId id);
   // For a readable part that is about to be written.
   void modify(PartId id);
   // Notes a fault, and the parts that a scan would reach next.
@@ -137,6 +142,8 @@ class Scheduler {
   // False if even the writes that are under way or due will not be enough.
   bool reclaim(Bytes need, Bytes backlog, Reach reach);
   [[nodiscard]] bool can_go(PartId id, Reach reach) const;
+  [[nodiscard]] bool needs_write(PartId id) const;
+  [[nodiscard]] bool can_go_at_once(PartId id) const;
   void advise();
   void start_write(PartId id);
   void evict(PartId id);

@@ -49,7 +49,7 @@ int Scheduler::read_depth() {
 bool Scheduler::serve(std::deque<PartId>& queue, Reach reach, int most_reads) {
   for (auto at = queue.begin(); at != queue.end();) {
     const Part& part = parts_[*at];
-    if (!is_absent(part.state)) {
+    if (!is_absent(part.state) || part.state == PartState::kDropped) {
       at = queue.erase(at);
     } else if (part.state == PartState::kStored && reads_ >= most_reads) {
       ++at;
@@ -86,9 +86,7 @@ void Scheduler::prefetch() {
   Bytes available = room();
   for (std::size_t at = 0; at < advice_.planned; ++at) {
     const PartId id = advice_.victims[at];
-    if (can_go(id, Reach::kPlanned) && parts_[id].state == PartState::kClean) {
-      available += parts_[id].size;
-    }
+    if (can_go(id, Reach::kPlanned) && can_go_at_once(id)) available += parts_[id].size;
   }
   const Bytes grown = parts_.live() - advised_.live;
   for (const Advice::Fetch& fetch : advice_.fetches) {
@@ -126,7 +124,7 @@ bool Scheduler::find_place(Bytes size) {
 void Scheduler::write_ahead() {
   for (std::size_t at = 0; at < advice_.planned && writes_ < mover_.depth(); ++at) {
     const PartId id = advice_.victims[at];
-    if (!can_go(id, Reach::kPlanned) || parts_[id].state != PartState::kDirty) continue;
+    if (!can_go(id, Reach::kPlanned) || !needs_write(id)) continue;
     // A job that jumps about evicts little, and soon stores to whatever has been written.
     if (!in_place_.empty() && writes_earned_ <= Bytes()) break;
     writes_earned_ = std::max(writes_earned_ - parts_[id].size, Bytes());
@@ -135,7 +133,7 @@ void Scheduler::write_ahead() {
   if (!mover_.duplex()) return;
   for (const PartId id : advice_.settled) {
     if (writes_ >= mover_.depth() / 2) return;
-    if (can_go(id, Reach::kIdle) && parts_[id].state == PartState::kDirty) start_write(id);
+    if (can_go(id, Reach::kIdle) && needs_write(id)) start_write(id);
   }
 }
 
@@ -180,7 +178,7 @@ bool Scheduler::reclaim(Bytes need, Bytes backlog, Reach reach) {
     const PartId id = advice_.victims[at];
     if (!can_go(id, reach)) continue;
     const Part& part = parts_[id];
-    if (part.state == PartState::kClean) {
+    if (can_go_at_once(id)) {
       if (at >= advice_.idle && coming >= missing) break;
       missing -= part.size;
       evict(id);
@@ -198,6 +196,15 @@ bool Scheduler::can_go(PartId id, Reach reach) const {
   const Part& part = parts_[id];
   return takes_memory(part.state) && part.touched <= advised_.touches && part.locks == 0 &&
          part.readers == 0 && (part.holds == 0 || reach == Reach::kAll);
+}
+
+bool Scheduler::needs_write(PartId id) const {
+  return parts_[id].state == PartState::kDirty && !parts_[id].computable;
+}
+
+bool Scheduler::can_go_at_once(PartId id) const {
+  const Part& part = parts_[id];
+  return part.state == PartState::kClean || (part.state == PartState::kDirty && part.computable);
 }
 
 void Scheduler::advise() {
@@ -244,7 +251,7 @@ void Scheduler::start_write(PartId id) {
 void Scheduler::evict(PartId id) {
   mover_.evict(id);
   parts_[id].copy_served = true;
-  parts_.apply(id, Trigger::kEvict);
+  parts_.apply(id, state(id) == PartState::kClean ? Trigger::kEvict : Trigger::kDrop);
   ++activity_.decisions;
   activity_.evicted += parts_[id].size;
   writes_earned_ = std::min(writes_earned_ + (parts_[id].size * 2), parts_.used() / 4);

@@ -83,6 +83,7 @@ boost::json::array by_device(const Statistics& statistics) {
                             tier_object("disk", each.disk)}},
         {"evicted_bytes", each.activity.evicted.count()},
         {"prefetched_bytes", each.activity.prefetched.count()},
+        {"recomputed_bytes", each.activity.recomputed.count()},
         {"stall_seconds", seconds(each.activity.stalled)},
         {"steps", each.steps},
         {"operators", each.operators},
@@ -95,11 +96,13 @@ boost::json::array by_device(const Statistics& statistics) {
 std::string device_line(const DeviceFigures& device) {
   const std::string start = std::format("{}: a {} budget, for {} of tensors", device.name,
                                         device.budget.str(), device.tensors.peak.str());
-  if (device.pinned.written == Bytes()) return start + "; nothing had to move";
+  if (device.pinned.written + device.activity.evicted == Bytes())
+    return start + "; nothing had to move";
   return std::format(
-      "{}; up to {} pinned and {} on disk; copied {} out and {} in; stalled {:.1f} s", start,
-      device.pinned.peak.str(), device.disk.peak.str(), device.pinned.written.str(),
-      device.pinned.read.str(), seconds(device.activity.stalled));
+      "{}; up to {} pinned and {} on disk; copied {} out and {} in; computed {} again; stalled "
+      "{:.1f} s",
+      start, device.pinned.peak.str(), device.disk.peak.str(), device.pinned.written.str(),
+      device.pinned.read.str(), device.activity.recomputed.str(), seconds(device.activity.stalled));
 }
 
 }  // namespace

@@ -23,6 +23,12 @@ void wait_for_queue(c10::Stream waiting, c10::Stream other) {
   event.block(waiting);
 }
 
+Ordering::Copy end_of_queue(c10::Stream stream) {
+  Ordering::Copy queued{std::make_shared<c10::Event>(stream.device_type()), {stream}};
+  queued.end->record(stream);
+  return queued;
+}
+
 void precede_copy_out(Ordering& ordering, c10::Stream lane) {
   if (ordering.arrival.awaited_by.empty()) ordering.use(ordering.streams.front(), false);
   for (const c10::Stream user : ordering.streams) wait_for_queue(lane, user);
@@ -46,6 +52,16 @@ void Ordering::use(c10::Stream stream, bool writes) {
   if (!writes) return;
   departure.precede(stream);
   followed = false;
+}
+
+void Ordering::note_arrival(c10::Stream stream) {
+  arrival = end_of_queue(stream);
+  followed = false;
+}
+
+void Ordering::note_late_reader(c10::Stream stream) {
+  departure.precede(stream);
+  departure = end_of_queue(stream);
 }
 
 void Ordering::join() {

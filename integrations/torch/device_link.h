@@ -36,6 +36,9 @@ struct Ordering {
   void note(c10::Stream stream);
   // Before a kernel on `stream` uses the memory.
   void use(c10::Stream stream, bool writes);
+  // After a kernel that the job knows nothing of has filled the memory, or has read it.
+  void note_arrival(c10::Stream stream);
+  void note_late_reader(c10::Stream stream);
   // Before the memory goes back to the allocator.
   void join();
   // Waits on the host, for users on streams that are not known.

@@ -131,6 +131,7 @@ TierlineLink DeviceMemory::callbacks() {
           [](void* context, std::uint32_t part) {
             or_stop(context, [&](DeviceMemory& self) {
               Allocation& allocation = *self.parts_[part];
+              any_pressed_ = true;
               self.point(allocation, false);
               self.give_back(allocation);
             });
@@ -239,15 +240,25 @@ void DeviceMemory::remove(Allocation& allocation) {
   if (allocation.stand_in != nullptr) {
     tierline_device_give_addresses(runtime_, allocation.stand_in, allocation.size);
   }
-  if (const auto part = std::exchange(allocation.part, std::nullopt)) {
-    tierline_device_remove(runtime_, *part);
+  if (!allocation.part) return;
+  if (stays_behind(allocation)) {
+    for (; allocation.holds > 0; --allocation.holds) {
+      tierline_device_release(runtime_, *allocation.part);
+    }
+    return left_behind_.push_back(&allocation);
   }
+  const std::uint32_t part = *std::exchange(allocation.part, std::nullopt);
+  const bool had_needs = !left_behind_.empty() && tierline_device_is_dropped(runtime_, part);
+  tierline_device_remove(runtime_, part);
+  if (had_needs) remove_unneeded();
 }
 
 void DeviceMemory::dispose(std::uint32_t part) { give_back(*std::exchange(parts_[part], nullptr)); }
 
 void DeviceMemory::hold(std::span<const std::shared_ptr<Allocation>> allocations,
                         const std::string& who) {
+  Acquired computed;
+  recompute_dropped(allocations, who, computed);
   c10::SmallVector<std::uint32_t, 8> parts;
   for (const std::shared_ptr<Allocation>& each : allocations) {
     if (each->part) parts.push_back(*each->part);
@@ -302,7 +313,7 @@ bool DeviceMemory::arm(Allocation& allocation) {
 }
 
 void DeviceMemory::release(Allocation& allocation) {
-  if (!allocation.part) return;
+  if (!allocation.part || allocation.gone) return;
   // Its pointer has gone to another owner, such as IPC, who would not hear of a move.
   if (!arm(allocation)) {
     allocation.pinned = true;
@@ -314,7 +325,10 @@ void DeviceMemory::release(Allocation& allocation) {
 
 void DeviceMemory::use(Allocation& allocation, bool writes) {
   if (!allocation.part) return;
-  if (writes) tierline_device_modify(runtime_, *allocation.part);
+  if (writes) {
+    before_change(allocation);
+    tierline_device_modify(runtime_, *allocation.part);
+  }
   allocation.ordering.use(current_stream(), writes);
 }
 
@@ -323,6 +337,7 @@ TierlineFrozen* DeviceMemory::freeze(Allocation& allocation, const TierlineSpan&
   // Whoever has a pinned one's address may write to it at any time, on any stream.
   if (!allocation.part || allocation.pinned) return nullptr;
   catch_up(allocation);
+  keep_bytes(allocation);
   // Whoever holds it may have taken its address, and would write without a word.
   const bool held = allocation.holds > 0;
   if (!held && allocation.memory) link().follow(allocation.ordering);
@@ -349,6 +364,7 @@ void DeviceMemory::precede_other_streams() const {
 void DeviceMemory::pin(const std::shared_ptr<Allocation>& allocation, const std::string& who) {
   if (allocation->pinned) return;
   hold({&allocation, 1}, who);
+  prepare_change(*allocation);
   allocation->pinned = true;
   use(*allocation, true);
   allocation->ordering.settle();

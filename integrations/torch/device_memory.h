@@ -4,6 +4,7 @@
 
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/StorageImpl.h>
+#include <c10/util/FunctionRef.h>
 
 #include <atomic>
 #include <functional>
@@ -20,6 +21,8 @@
 namespace tierline::plugin {
 
 class DeviceMemory;
+struct Contents;
+struct Recipe;
 
 // An allocation that the runtime knows.
 struct Allocation {
@@ -35,6 +38,7 @@ struct Allocation {
   void* context = nullptr;  // Of the storage's pointer.
   c10::DataPtr memory;
   Ordering ordering;
+  std::shared_ptr<Contents> contents;  // Null unless it has a recipe, or one needs it.
   bool first_stream_is_guessed = false;
   int holds = 0;
   std::uint64_t scope = 0;        // The last one that took a hold.
@@ -90,8 +94,13 @@ class DeviceMemory {
   void release(Allocation& allocation);
   // Has its next access heard. False if its storage no longer points at it.
   static bool arm(Allocation& allocation);
-  // A kernel on the current stream is about to use a held allocation.
+  // A kernel on the current stream is about to use a held allocation. Throws Shortage.
   void use(Allocation& allocation, bool writes);
+  // Lets the runtime drop an operator's result instead of moving it.
+  void offer(Allocation& allocation, Recipe recipe);
+  // The allocations that computing these contents again may read.
+  static void for_each_source(const Contents& contents,
+                              c10::function_ref<void(const Allocation&)> visit);
   // Null if the span has to be copied instead.
   TierlineFrozen* freeze(Allocation& allocation, const TierlineSpan& span, bool at_once = false);
   // These two are described in device_api.h.
@@ -118,6 +127,8 @@ class DeviceMemory {
   [[nodiscard]] std::size_t budget() const { return budget_; }
   // Of whichever device was last given one. It needs no lock.
   [[nodiscard]] static std::size_t latest_budget() { return latest_budget_; }
+  // Whether any has had to give up a tensor. It needs no lock.
+  [[nodiscard]] static bool any_pressed() { return any_pressed_; }
   [[nodiscard]] std::size_t total() const { return total_; }
   // Smaller allocations never move.
   [[nodiscard]] std::size_t smallest() const { return smallest_; }
@@ -128,6 +139,16 @@ class DeviceMemory {
   OperatorTimer& timer() { return timer_; }
 
  private:
+  // Releases them in the end. Unlike a hold, this needs no storage.
+  struct Acquired {
+    Acquired() = default;
+    Acquired(const Acquired&) = delete;
+    Acquired& operator=(const Acquired&) = delete;
+    ~Acquired();
+
+    c10::SmallVector<Allocation*, 4> allocations;
+  };
+
   TierlineLink callbacks();
   DeviceLink& link();
   void tell_allocator();
@@ -142,7 +163,23 @@ class DeviceMemory {
   void give_back(Allocation& allocation) const;
   void dispose(std::uint32_t part);
 
+  // These six throw Shortage.
+  void recompute_dropped(std::span<const std::shared_ptr<Allocation>> allocations,
+                         const std::string& who, Acquired& acquired);
+  void acquire(Allocation& allocation, const std::string& who, Acquired& acquired);
+  c10::DataPtr compute(const Contents& contents, const std::string& who);
+  // Makes sure that its bytes exist somewhere, from now on.
+  void keep_bytes(Allocation& allocation);
+  // For one that is not dropped.
+  void before_change(Allocation& allocation);
+  // The same, and a shortage releases it.
+  void prepare_change(Allocation& held);
+  // For one that the job has freed: whether a dropped allocation still needs it.
+  static bool stays_behind(Allocation& allocation);
+  void remove_unneeded();
+
   static inline std::atomic<std::size_t> latest_budget_ = SIZE_MAX;
+  static inline std::atomic<bool> any_pressed_ = false;
 
   const Backend& backend_;
   c10::Device device_;
@@ -154,6 +191,7 @@ class DeviceMemory {
   std::optional<DeviceLink> link_;
   OperatorTimer timer_;
   Held parts_;
+  std::vector<Allocation*> left_behind_;
   TierlineDevice* runtime_ = nullptr;
 };
 

@@ -10,7 +10,9 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <utility>
 
+#include "device_recipe.h"
 #include "device_scopes.h"
 #include "plugin.h"
 
@@ -105,6 +107,15 @@ at::Tensor empty_strided(c10::SymIntArrayRef size, c10::SymIntArrayRef stride,
                                              device, pinned);
 }
 
+void offer_recipe(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  const torch::jit::Stack& arguments, const at::Tensor& result) {
+  const DeviceLock lock;
+  if (std::optional<Recipe> recipe = Recipe::of(op, keys, arguments, result)) {
+    Allocation& made = *find_allocation(*result.storage().unsafeGetStorageImpl());
+    made.device->offer(made, std::move(*recipe));
+  }
+}
+
 DeviceCall::Kind kind_of(std::string_view name) {
   if (name.starts_with("c10d::")) return DeviceCall::Kind::kCollective;
   if (name.starts_with("symm_mem::")) return DeviceCall::Kind::kPinning;
@@ -124,8 +135,9 @@ bool has_managed_device(c10::DispatchKeySet keys) {
   return keys.has_backend(kBit) && !DeviceLock::must_stand_aside();
 }
 
-void call_on_device(const c10::OperatorHandle& op, const std::string& name, std::uint32_t id,
-                    torch::jit::Stack& stack, c10::function_ref<void()> run) {
+void call_on_device(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    const std::string& name, std::uint32_t id, torch::jit::Stack& stack,
+                    c10::function_ref<void()> run) {
   const std::vector<c10::Argument>& arguments = op.schema().arguments();
   // Deterministic mode fills what `empty` returns.
   if (DeviceCall::has_promised()) return torch::jit::drop(stack, arguments.size() - 1);
@@ -138,12 +150,13 @@ void call_on_device(const c10::OperatorHandle& op, const std::string& name, std:
   static auto* const turn = new std::timed_mutex;
   std::unique_lock alone(*turn, std::defer_lock);
   DeviceCall call(name, kind_of(name));
-  // A kernel consumes its arguments, and a shortage is explained from them.
+  const bool large = call.is_outermost() && are_large(operands);
+  const bool repeatable = call.is_outermost() && DeviceMemory::any_pressed() &&
+                          current_phase() == kTierlineForward && Recipe::suits(name);
+  // A kernel consumes its arguments, which a recipe or the account of a shortage needs.
   torch::jit::Stack kept;
-  if (call.is_outermost() && are_large(operands)) {
-    kept = torch::jit::last(stack, arguments.size()).vec();
-    std::ignore = alone.try_lock_for(std::chrono::seconds(1));
-  }
+  if (large || repeatable) kept = torch::jit::last(stack, arguments.size()).vec();
+  if (large) std::ignore = alone.try_lock_for(std::chrono::seconds(1));
   bool began = false;
   try {
     call.begin(id, operands);
@@ -158,10 +171,12 @@ void call_on_device(const c10::OperatorHandle& op, const std::string& name, std:
   }
   const c10::ArrayRef<c10::IValue> results = torch::jit::last(stack, op.schema().returns().size());
   call.end(results);
-  if (!DeviceCall::has_allocated()) return;
-  operands.clear();
-  for (const c10::IValue& result : results) collect(result, false, operands);
-  DeviceCall::adopt(operands);
+  if (DeviceCall::has_allocated()) {
+    operands.clear();
+    for (const c10::IValue& result : results) collect(result, false, operands);
+    DeviceCall::adopt(operands);
+  }
+  if (repeatable) offer_recipe(op, keys, kept, results.front().toTensor());
 }
 
 double device_share(const at::TensorBase& tensor) {

@@ -148,6 +148,14 @@ void announce(Operator& running, std::uint32_t id, const Held& allocations,
     call.bytes += each.size;
   }
   if (named.empty()) return;
+  // Whether or not the operand has been dropped, so that steps repeat and sources come in time.
+  for (const std::shared_ptr<Allocation>& each : allocations) {
+    if (!each->contents || each->device != &device || current_phase() != kTierlineBackward)
+      continue;
+    DeviceMemory::for_each_source(*each->contents, [&](const Allocation& source) {
+      if (!source.gone) named.push_back({*source.part, false, false});
+    });
+  }
   running.device = &device;
   tierline_device_begin(device.runtime(), &running.announcement, id, current_phase(), named.data(),
                         named.size());

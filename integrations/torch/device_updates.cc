@@ -8,6 +8,8 @@
 namespace tierline::plugin {
 
 void DeviceMemory::put_off(Allocation& allocation, std::function<void(Allocation&)> update) {
+  keep_bytes(allocation);
+  before_change(allocation);
   allocation.awaited.push_back(std::move(update));
   point(allocation, false);
 }
@@ -21,6 +23,7 @@ void DeviceMemory::apply(Allocation& allocation, const std::function<void(Alloca
   const c10::DeviceGuard guard(device_);
   const std::shared_ptr<Allocation> shared = parts_[*allocation.part];
   hold({&shared, 1}, *who);
+  prepare_change(allocation);
   update(allocation);
   // Its holder may go on to use it without a word.
   if (allocation.holds > 1) use(allocation, false);

@@ -70,7 +70,7 @@ class Announcer final : public c10::OperatorKernel {
       const auto run = [&] {
         return host ? announce(op, keys, group) : op.redispatchBoxed(keys, &group);
       };
-      return device ? call_on_device(op, name_, id_, group, run) : run();
+      return device ? call_on_device(op, keys, name_, id_, group, run) : run();
     };
     return splittable_ ? call_in_groups(op.schema(), *stack, call) : call(*stack);
   }

@@ -35,9 +35,10 @@ TierlineOperand operand_of(const at::TensorBase& tensor);
 bool is_managed_device(c10::DeviceType type);
 bool has_managed_device(c10::DispatchKeySet keys);
 
-// `run` calls the operator on `stack`. `name` must last.
-void call_on_device(const c10::OperatorHandle& op, const std::string& name, std::uint32_t id,
-                    torch::jit::Stack& stack, c10::function_ref<void()> run);
+// `run` calls the operator on `stack`, with `keys`. `name` must last.
+void call_on_device(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    const std::string& name, std::uint32_t id, torch::jit::Stack& stack,
+                    c10::function_ref<void()> run);
 
 // How much of its device's budget the tensor's storage takes. 0 if it is on no managed device.
 double device_share(const at::TensorBase& tensor);

@@ -94,6 +94,12 @@ void DeviceTier::modify(PartId part) {
   scheduler_.modify(part);
 }
 
+void DeviceTier::recomputed(PartId part) {
+  attached_ += attached_sizes_[index(part)] = size_of(part);
+  scheduler_.recomputed(part);
+  scheduler_.lock(part);
+}
+
 void DeviceTier::remove(PartId part) {
   secure_snapshots(part);
   while (scheduler_.is_locked(part)) scheduler_.unlock(part);

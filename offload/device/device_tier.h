@@ -40,6 +40,8 @@ class DeviceTier final : private Mover {
   bool acquire(std::span<const std::uint32_t> parts);
   void release(PartId part) { scheduler_.unlock(part); }
   void modify(PartId part);
+  void set_computable(PartId part, bool computable) { scheduler_.set_computable(part, computable); }
+  void recomputed(PartId part);
   // The snapshot takes the lock itself.
   std::unique_ptr<Snapshot> freeze(PartId part, Bytes offset, Bytes size, bool at_once);
   void write_ahead(PartId part, bool now);

@@ -27,7 +27,7 @@ TEST(Transitions, NoStateHasTwoAnswersToOneTrigger) {
 }
 
 TEST(Transitions, EveryStateIsReachedAndCanBeBothWrittenAndEvictedLater) {
-  EXPECT_EQ(reachable(kEmpty).size(), index(kInPlace));
+  EXPECT_EQ(reachable(kEmpty).size(), index(kDropped));
   for (const PartState state : reachable(kEmpty)) {
     EXPECT_TRUE(reachable(state).contains(kDirty) && reachable(state).contains(kStored));
   }
@@ -37,7 +37,8 @@ TEST(Transitions, OnlyBytesThatWereGuardedForAWholeTransferAreDropped) {
   for (const auto& [from, trigger, to] : kTransitions) {
     EXPECT_TRUE(to != kClean || (is_in_flight(from) && !is_writable(from)));
     EXPECT_TRUE(to != kWriting || !is_in_flight(from));
-    EXPECT_TRUE(takes_memory(to) || from == kClean || !takes_memory(from));
+    EXPECT_TRUE(takes_memory(to) || from == kClean || !takes_memory(from) ||
+                trigger == Trigger::kDrop);
   }
 }
 

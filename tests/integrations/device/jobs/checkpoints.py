@@ -1,7 +1,6 @@
 """Saves of device tensors, which have to hold what a copy made at the call would."""
 
 import copy
-import os
 
 import rig
 import torch
@@ -11,6 +10,7 @@ from rig import (
     BACKEND,
     CUDA,
     DEVICE,
+    SEEDS,
     TIERED,
     digest,
     main,
@@ -23,8 +23,6 @@ from rig import (
 from torch.utils._pytree import tree_leaves
 
 import tierline
-
-SEEDS = int(os.environ["SCENARIOS_SEEDS"])
 
 
 def digest_of(state):

@@ -6,14 +6,13 @@ import tempfile
 import rig
 import torch
 import torch.distributed.checkpoint as dcp
-from rig import CUDA, DEVICE, digest, figures, main, note, other_stream, scenario, stall
+from rig import CUDA, DEVICE, SEEDS, digest, figures, main, note, other_stream, scenario, stall
 from torch import distributed, nn
 from torch._C._distributed_c10d import FakeProcessGroup
 from torch.distributed.fsdp import fully_shard
 
 import tierline
 
-SEEDS = int(os.environ["SCENARIOS_SEEDS"])
 # A layer in 16 bits is a sixteenth or an eighth of --vram, and large enough to be put off.
 WIDTH = 4096 if CUDA else 512
 

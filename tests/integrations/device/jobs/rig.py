@@ -26,6 +26,7 @@ BACKEND = torch.get_device_module(DEVICE)
 CUDA = DEVICE.type == "cuda"
 # The job's --vram. Tensors are sized in shares of it.
 VRAM = int(os.environ["SCENARIOS_VRAM"])
+SEEDS = int(os.environ["SCENARIOS_SEEDS"])
 PATIENCE_SECONDS = int(os.environ["SCENARIOS_PATIENCE"])
 
 if CUDA:

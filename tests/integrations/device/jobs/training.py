@@ -1,6 +1,5 @@
 """Training at a fifth of the device memory that stock needs, with the host's limited too."""
 
-import os
 import random
 
 import rig
@@ -11,6 +10,7 @@ from rig import (
     BACKEND,
     CUDA,
     DEVICE,
+    SEEDS,
     digest,
     main,
     note,
@@ -21,8 +21,6 @@ from rig import (
     violations,
 )
 from torch import nn
-
-SEEDS = int(os.environ["SCENARIOS_SEEDS"])
 
 
 def device_wide_waits():

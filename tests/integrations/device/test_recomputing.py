@@ -1,0 +1,48 @@
+"""A cheap result is computed again instead of being moved, and has the bits that it had."""
+
+
+def recomputed(lab, scenario):
+    case = lab.case("recomputing.py", scenario)
+    case.assert_same()
+    assert case.growth("recomputed_bytes") > 0, case.report["after"]
+    return case
+
+
+def test_casts_activations_and_norms_are_computed_again(lab):
+    assert recomputed(lab, "each_operator").notes["moved"] == []
+
+
+def test_a_result_outlives_any_change_to_its_source(lab):
+    recomputed(lab, "sources_change")
+
+
+def test_a_result_outlives_changes_to_small_operands(lab):
+    recomputed(lab, "small_operands_change")
+
+
+def test_a_source_may_be_written_through_a_pointer_from_before(lab):
+    recomputed(lab, "pointer_taken_before_the_operator")
+
+
+def test_a_freed_source_stays_only_while_it_is_needed(lab):
+    assert not recomputed(lab, "freed_sources_go_in_the_end").notes["left"]
+
+
+def test_another_stream_may_read_the_result_and_overwrite_the_source(lab):
+    recomputed(lab, "on_another_stream")
+
+
+def test_no_mode_sees_or_changes_the_computation(lab):
+    recomputed(lab, "under_modes")
+
+
+def test_a_dropped_tensor_can_be_saved(lab):
+    recomputed(lab, "saved")
+
+
+def test_random_operators_equal_stock(lab):
+    recomputed(lab, "at_random")
+
+
+def test_training_under_autocast_equals_stock(lab):
+    recomputed(lab, "mixed_precision")
