@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tierline/allocator/os/process.h"
+#include "tierline/allocator/os/threads.h"
 
 namespace tierline {
 namespace {

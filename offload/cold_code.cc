@@ -6,6 +6,7 @@
 
 #include "tierline/allocator/os/mappings.h"
 #include "tierline/allocator/os/process.h"
+#include "tierline/offload/libc/mapping_calls.h"
 #include "tierline/offload/libc/objects.h"
 
 namespace tierline {
@@ -29,12 +30,19 @@ Bytes ColdCode::shed(Duration now) {
 }
 
 void unmap_clean_code() {
-  // No library is unloaded during a visit, so no other memory can take the place of one.
-  std::optional<std::vector<Range>> clean;
+  // What the loader or the program has written to since the listing is no longer clean.
+  std::optional<std::uint64_t> loads;
   libc::try_visit_objects([&](const libc::LoadedObject& object) {
-    if (!clean) clean = os::clean_mappings();
-    for (const Range range : *clean) {
-      if (object.holds(range.data())) os::drop_pages(range);
+    loads = object.is_relocated() ? std::optional(object.loads()) : std::nullopt;
+    return loads.has_value();
+  });
+  const std::uint64_t listed_at = libc::mapping_changes();
+  const std::vector<Range> clean = os::clean_mappings();
+  // No library is unloaded during a visit, so no other memory can take the place of one.
+  libc::try_visit_objects([&](const libc::LoadedObject& object) {
+    if (object.loads() != loads) return false;
+    for (const Range range : clean) {
+      if (object.holds(range.data())) libc::if_unchanged(range, listed_at, os::drop_pages);
     }
     return true;
   });

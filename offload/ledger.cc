@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tierline/allocator/os/process.h"
+#include "tierline/allocator/os/threads.h"
 #include "tierline/offload/census.h"
 #include "tierline/offload/cold_code.h"
 #include "tierline/offload/file_pages.h"

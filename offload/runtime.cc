@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tierline/allocator/os/process.h"
+#include "tierline/allocator/os/threads.h"
 #include "tierline/offload/cold_code.h"
 #include "tierline/offload/libc/interpose.h"
 #include "tierline/offload/tiers.h"
@@ -209,9 +210,12 @@ void Runtime::monitor() {
                        (reporter_.recorder() != nullptr && !allowance_.asked_for());
     lock.unlock();
     libc::cover_new_objects();
-    ledger.survey(memory_.now());
-    if (sheds) ledger.shed_code(memory_.now());
-    const Duration cpu = os::thread_cpu_time();
+    Duration cpu = os::thread_cpu_time();
+    os::apart([&] {
+      ledger.survey(memory_.now());
+      if (sheds) ledger.shed_code(memory_.now());
+      cpu += os::thread_cpu_time();
+    });
     lock.lock();
     monitor_cpu_ = cpu;
     allowance_.renew();

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "tierline/allocator/os/process.h"
+#include "tierline/allocator/os/threads.h"
 #include "tierline/offload/libc/fault_handler.h"
 #include "tierline/offload/runtime.h"
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "tierline/allocator/os/far_memory.h"
-#include "tierline/allocator/os/process.h"
+#include "tierline/allocator/os/threads.h"
 
 namespace tierline {
 namespace {

@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "tierline/allocator/os/seam.h"
+#include "tierline/allocator/os/threads.h"
 
 namespace tierline::os {
 namespace {
@@ -211,14 +212,16 @@ std::filesystem::path UncachedFile::path() const {
 
 std::string read_text(const std::filesystem::path& path) {
   std::string text;
-  const auto number = static_cast<int>(syscall(SYS_openat, AT_FDCWD, path.c_str(), O_CLOEXEC));
-  if (number < 0) return text;
-  // Small, because this can run on a signal handler's stack.
-  std::array<char, 1024> buffer{};
-  for (long got = 0; (got = syscall(SYS_read, number, buffer.data(), buffer.size())) > 0;) {
-    text.append(buffer.data(), static_cast<std::size_t>(got));
-  }
-  syscall(SYS_close, number);
+  apart([&] {
+    const auto number = static_cast<int>(syscall(SYS_openat, AT_FDCWD, path.c_str(), O_CLOEXEC));
+    if (number < 0) return;
+    // Small, because this can run on a signal handler's stack.
+    std::array<char, 1024> buffer{};
+    for (long got = 0; (got = syscall(SYS_read, number, buffer.data(), buffer.size())) > 0;) {
+      text.append(buffer.data(), static_cast<std::size_t>(got));
+    }
+    syscall(SYS_close, number);
+  });
   return text;
 }
 

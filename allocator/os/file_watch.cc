@@ -14,8 +14,8 @@
 #include <system_error>
 #include <utility>
 
-#include "tierline/allocator/os/process.h"
 #include "tierline/allocator/os/seam.h"
+#include "tierline/allocator/os/threads.h"
 
 namespace tierline::os {
 namespace {

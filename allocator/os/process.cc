@@ -1,48 +1,23 @@
 #include "tierline/allocator/os/process.h"
 
-#include <fcntl.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <csignal>
 #include <cstdlib>
-#include <ctime>
 #include <filesystem>
 #include <format>
 #include <string>
 #include <utility>
 
 #include "tierline/allocator/os/file.h"
-#include "tierline/allocator/os/seam.h"
+#include "tierline/allocator/os/threads.h"
 
 namespace tierline::os {
 namespace {
-
-// The first version of the kernel's struct sched_attr, which older glibc does not declare.
-struct SchedulingAttributes {
-  std::uint32_t size = sizeof(SchedulingAttributes);
-  std::uint32_t policy = SCHED_OTHER;
-  std::uint64_t flags = 0;
-  std::int32_t nice = 0;
-  std::uint32_t priority = 0;
-  std::uint64_t runtime = 0;
-  std::uint64_t deadline = 0;
-  std::uint64_t period = 0;
-};
-
-// From Linux 6.12 a thread with a short time slice preempts busy ones when it wakes.
-void ask_for_short_slices() {
-  SchedulingAttributes attributes{.nice = getpriority(PRIO_PROCESS, 0), .runtime = 100'000};
-  syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
 
 constinit std::atomic<Bytes> closed_peak;
 
@@ -75,11 +50,13 @@ Bytes take_off(Bytes& from, Bytes amount) {
 // The entries of a folder in /proc, which may go at any moment.
 std::vector<std::filesystem::path> listing(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> paths;
-  std::error_code gone;
-  for (std::filesystem::directory_iterator entry(folder, gone);
-       entry != std::filesystem::directory_iterator(); entry.increment(gone)) {
-    paths.push_back(entry->path());
-  }
+  apart([&] {
+    std::error_code gone;
+    for (std::filesystem::directory_iterator entry(folder, gone);
+         entry != std::filesystem::directory_iterator(); entry.increment(gone)) {
+      paths.push_back(entry->path());
+    }
+  });
   return paths;
 }
 
@@ -205,43 +182,6 @@ std::vector<pid_t> children(pid_t pid) {
 pid_t newest_pid() {
   const std::string text = read_text("/proc/loadavg");
   return static_cast<pid_t>(std::strtol(text.c_str() + (text.rfind(' ') + 1), nullptr, 10));
-}
-
-std::thread start_service_thread(const char* name, std::function<void()> body) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread thread([name, work = std::move(body)] {
-    pthread_setname_np(pthread_self(), name);
-    ask_for_short_slices();
-    try {
-      work();
-    } catch (const std::exception& error) {
-      stop(error.what());
-    }
-  });
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return thread;
-}
-
-Duration thread_cpu_time() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec);
-}
-
-OwnClock::OwnClock()
-    : counts_(static_cast<int>(
-          syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/schedstat", O_CLOEXEC))) {}
-
-Duration OwnClock::now() const {
-  std::array<char, 80> text{};
-  syscall(SYS_pread64, counts_.number(), text.data(), text.size() - 1, 0);
-  char* rest = text.data();
-  std::strtoll(rest, &rest, 10);
-  return std::chrono::steady_clock::now().time_since_epoch() -
-         Duration(std::strtoll(rest, nullptr, 10));
 }
 
 }  // namespace tierline::os

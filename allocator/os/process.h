@@ -5,15 +5,12 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <string_view>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "tierline/allocator/os/far_memory.h"
-#include "tierline/allocator/os/file.h"
 #include "tierline/allocator/units.h"
 
 namespace tierline::os {
@@ -83,22 +80,5 @@ std::vector<pid_t> children(pid_t pid);
 
 // Changes whenever a process or thread starts anywhere in this PID namespace.
 pid_t newest_pid();
-
-// A thread that takes none of the program's signals, and that the scheduler runs promptly when it
-// wakes, since it sleeps nearly always and others wait for it. An exception from it stops the job.
-std::thread start_service_thread(const char* name, std::function<void()> body);
-
-// Processor time of the calling thread.
-Duration thread_cpu_time();
-
-// Stands still while the thread that made it waits for a core, if the kernel keeps count of that.
-class OwnClock {
- public:
-  OwnClock();
-  [[nodiscard]] Duration now() const;
-
- private:
-  Descriptor counts_;
-};
 
 }  // namespace tierline::os

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "tierline/allocator/os/process.h"
+#include "tierline/allocator/os/threads.h"
 #include "tierline/offload/checkpoint/snapshot.h"
 
 namespace tierline {

@@ -13,8 +13,8 @@
 #include <thread>
 #include <utility>
 
-#include "tierline/allocator/os/process.h"
 #include "tierline/allocator/os/seam.h"
+#include "tierline/allocator/os/threads.h"
 #include "tierline/offload/checkpoint/capture.h"
 #include "tierline/offload/checkpoint/draft.h"
 #include "tierline/offload/checkpoint/series.h"

@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "tierline/allocator/os/process.h"
+#include "tierline/allocator/os/threads.h"
 
 namespace tierline {
 namespace {

@@ -117,7 +117,10 @@ int protect(void* address, size_t size, int protection) {
 std::uint64_t mapping_changes() { return changes_ended; }
 
 bool if_unchanged(Range range, std::uint64_t since, void (*action)(Range)) {
-  holding_off = getpid();
+  // One at a time.
+  for (pid_t holder = 0; !holding_off.compare_exchange_weak(holder, getpid());) {
+    if (holder == getpid()) holder = 0;
+  }
   bool unchanged = changes_under_way == 0 && changes_ended - since <= recent_changes.size();
   for (std::uint64_t at = since; unchanged && at < changes_ended; ++at) {
     const Change& change = recent_changes[at % recent_changes.size()];

@@ -1,5 +1,5 @@
 // Tells whether the program has changed a range of its address space, by the wrappers of mmap,
-// munmap, mremap and mprotect. For one thread at a time.
+// munmap, mremap and mprotect. Any thread may call.
 #pragma once
 
 #include <cstdint>

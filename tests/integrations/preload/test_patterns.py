@@ -24,3 +24,7 @@ def test_a_program_that_jumps_is_told_a_budget_in_which_nothing_moves(programs):
 
 def test_code_that_is_no_longer_used_gives_its_memory_to_data(programs):
     programs.check("cold_code")
+
+
+def test_a_program_gets_the_descriptor_that_it_has_just_closed(programs):
+    programs.check("patterns", "lowest_descriptor")

@@ -75,11 +75,22 @@ static void bounded_jumps(void) {
   CHECK(figure("evicted_bytes") == 0);
 }
 
+// As a shell or a daemon redirects its input, while the runtime looks at the job every few ms.
+static void lowest_descriptor(void) {
+  char* data = written(DATA, 1);
+  scan(data, DATA, 1);
+  for (int turn = 0; turn < 1000000; ++turn) {
+    close(STDIN_FILENO);
+    CHECK(dup(STDERR_FILENO) == STDIN_FILENO);
+  }
+}
+
 int main(int argc, char** argv) {
   SCENARIO(cycles);
   SCENARIO(shuffled_cycles);
   SCENARIO(hot_table);
   SCENARIO(jumps);
   SCENARIO(bounded_jumps);
+  SCENARIO(lowest_descriptor);
   return 3;
 }
