@@ -141,6 +141,7 @@ class Scheduler {
   bool make_room(Bytes need, Bytes backlog, Reach reach);
   // False if even the writes that are under way or due will not be enough.
   bool reclaim(Bytes need, Bytes backlog, Reach reach);
+  void drop_computable(Bytes need);
   [[nodiscard]] bool can_go(PartId id, Reach reach) const;
   [[nodiscard]] bool needs_write(PartId id) const;
   [[nodiscard]] bool can_go_at_once(PartId id) const;

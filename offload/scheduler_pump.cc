@@ -162,7 +162,16 @@ bool Scheduler::make_room(Bytes need, Bytes backlog, Reach reach) {
     if (advised_.outdated) advise();
     reclaim(need, backlog, reach);
   }
+  if (reach >= Reach::kUnused) drop_computable(need);
   return room() >= need;
+}
+
+// However soon such a part is needed, that costs less than waiting for a write.
+void Scheduler::drop_computable(Bytes need) {
+  for (std::size_t at = 0; at < advice_.unused && room() < need; ++at) {
+    const PartId id = advice_.victims[at];
+    if (parts_[id].computable && can_go(id, Reach::kUnused) && can_go_at_once(id)) evict(id);
+  }
 }
 
 bool Scheduler::reclaim(Bytes need, Bytes backlog, Reach reach) {

@@ -18,7 +18,9 @@ TARGETS = json.loads(Path(__file__).with_name("targets.json").read_text())
 TRAINER = Path(__file__).with_name("trainer.py")
 
 OFFLOADING_PEERS = ("save_on_cpu", "fsdp_offload")
-PEERS = (*OFFLOADING_PEERS, "checkpointing")
+# Gradient checkpointing, with the blocks' inputs saved on the host.
+COMBINED = "checkpointing_on_cpu"
+PEERS = (*OFFLOADING_PEERS, "checkpointing", COMBINED)
 SHARES = {"half": 2, "fifth": 5}
 LIMITED = (*SHARES, *(f"like_{peer}" for peer in PEERS))
 TIERED = ("no_limit", "tierline", *LIMITED)
@@ -36,13 +38,13 @@ Run = dict[str, Any]
 
 
 def modes(model: str, size: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Without Tierline and with it. The virtual clock would not charge a peer for its host work."""
+    """Without Tierline and with it. The virtual clock would not charge FSDP2 for its host work."""
     if model == "saving":
         return ("stock", *SAVING_PEERS), ("tierline",)
     if model == "finetune":
         return ("stock",), (HOST_OPTIMIZER,)
     if size == "eighth":
-        return ("stock",), tuple(SHARES)
+        return ("stock", COMBINED), (*SHARES, f"like_{COMBINED}")
     return ("stock", *PEERS), ("no_limit", *LIMITED)
 
 
@@ -50,6 +52,7 @@ def names(models: list[str], size: str) -> list[str]:
     targets = ("bound",) if size == "eighth" else ("overhead", "peers")
     runs = [f"bench.{model}.{mode}" for model in models for mode in sum(modes(model, size), ())]
     judged = [model for model in models if model not in UNJUDGED]
+    targets += ("recomputing",)
     return runs + [f"bench.{model}.target.{name}" for model in judged for name in targets]
 
 
@@ -105,6 +108,18 @@ def judge_bound(runs: dict[str, Run]) -> Iterator[tuple[str, bool | None, str]]:
     yield "bound", max(ratios.values()) <= most, f"emulated: {', '.join(words)}, to be {most}x"
 
 
+def judge_recomputing(runs: dict[str, Run]) -> Iterator[tuple[str, bool | None, str]]:
+    if not {COMBINED, "fifth", f"like_{COMBINED}"} <= runs.keys():
+        yield "recomputing", None, "a run is lacking"
+        return
+    peer, least = runs[COMBINED], TARGETS["speed_at_a_fifth_over_checkpointing_on_cpu"]
+    fifth, like = (
+        steady_seconds(peer) / steady_seconds(runs[mode]) for mode in ("fifth", f"like_{COMBINED}")
+    )
+    words = f"{fifth:.2f}x {COMBINED} at a fifth, to be {least}x, and {like:.2f}x in its memory"
+    yield "recomputing", fifth >= least, f"emulated: {words}" if peer["emulated"] else words
+
+
 def judge_targets(runs: dict[str, Run]) -> Iterator[tuple[str, bool | None, str]]:
     """Each target of one model, whether it is met (None if a run is lacking), and the figure."""
     if {"stock", "no_limit"} <= runs.keys():
@@ -147,7 +162,10 @@ class _Bench:
         self._train([run for run in tiered if run is not None], deadline, tiered=True)
         judge = judge_bound if self._size == "eighth" else judge_targets
         for model in [model for model in models if model not in UNJUDGED]:
-            for target, met, summary in judge(self._runs[model]):
+            for target, met, summary in (
+                *judge(self._runs[model]),
+                *judge_recomputing(self._runs[model]),
+            ):
                 status = (
                     SKIPPED if met is None or self._size == "tiny" else PASSED if met else MISSED
                 )

@@ -82,9 +82,9 @@ def train(run: dict[str, Any], size: str, folder: Path) -> dict[str, Any]:
     with rig.DEVICE:
         workload = MODELS[run["model"]](size)
     offloading: Any = contextlib.nullcontext()
-    if run["mode"] == "save_on_cpu":
+    if run["mode"] in ("save_on_cpu", "checkpointing_on_cpu"):
         offloading = torch.autograd.graph.save_on_cpu(pin_memory=True, device_type=rig.DEVICE.type)
-    elif run["mode"] == "checkpointing":
+    if run["mode"] in ("checkpointing", "checkpointing_on_cpu"):
         for block in workload.blocks:
             block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
     elif run["mode"] == "fsdp_offload":
