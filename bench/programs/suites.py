@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-BUDGETS = {"cpython-tests": 128 << 20, "numpy-tests": 320 << 20}
+# pytest keeps over 320 MiB of small objects for NumPy's tests, and those cannot move.
+BUDGETS = {"cpython-tests": 128 << 20, "numpy-tests": 448 << 20}
 
 _CPYTHON = """array bigmem bytes ctypes deque dict faulthandler fcntl file fileio fork1 gzip hashlib
 json list marshal memoryio memoryview mmap os posix re resource sort struct subprocess tempfile
@@ -20,7 +21,15 @@ def command(name: str, results: Path) -> list[str]:
     if name == "cpython-tests":
         modules = [f"test_{each}" for each in _CPYTHON.split()]
         return [sys.executable, "-m", "test", f"--junit-xml={results}", *modules]
-    options = ["-q", "-p", "no:cacheprovider", "-m", "not slow", f"--junitxml={results}"]
+    options = [
+        "-q",
+        "--capture=sys",
+        "-p",
+        "no:cacheprovider",
+        "-m",
+        "not slow",
+        f"--junitxml={results}",
+    ]
     modules = [f"numpy.{each}" for each in _NUMPY.split()]
     return [sys.executable, "-m", "pytest", *options, "--pyargs", *modules]
 
