@@ -14,6 +14,10 @@
 #include <memory>
 #include <ranges>
 
+#include "tierline/offload/preload_api.h"
+
+#pragma weak tierline_preload_in_fault
+
 namespace tierline {
 namespace {
 
@@ -25,6 +29,13 @@ constexpr std::size_t kSitesSummarised = 4;
 constexpr int kMostOwnFrames = 12;
 
 constexpr std::array kSiteKindNames{"malloc", "mmap", "cuda", "pinned"};
+
+// Its operator new calls malloc.
+bool is_in_shim(const void* address) {
+  dl_find_object shim;
+  return _dl_find_object(reinterpret_cast<void*>(&tierline_preload_in_fault), &shim) == 0 &&
+         address >= shim.dlfo_map_start && address < shim.dlfo_map_end;
+}
 
 std::string function_at(const void* address) {
   Dl_info info;
@@ -57,12 +68,14 @@ CallSite CallSite::at(Kind kind, const void* caller) {
     CallSite site;
     std::size_t found = 0;
     int skipped = 0;
+    bool past_caller = false;
   } walk{.site = {.kind = kind, .frames = {caller}}};
   _Unwind_Backtrace(
       [](_Unwind_Context* context, void* state) {
-        auto& [site, found, skipped] = *static_cast<Walk*>(state);
+        auto& [site, found, skipped, past_caller] = *static_cast<Walk*>(state);
         const auto* address = reinterpret_cast<const void*>(_Unwind_GetIP(context));
-        if (found == 0 && address != site.frames.front()) {
+        past_caller = past_caller || address == site.frames.front();
+        if (found == 0 && (!past_caller || is_in_shim(address))) {
           return ++skipped < kMostOwnFrames ? _URC_NO_REASON : _URC_END_OF_STACK;
         }
         site.frames[found++] = address;

@@ -21,7 +21,7 @@ class ColdCode {
   Duration pause_ = std::chrono::seconds(1);
 };
 
-// At once. It does nothing during a fork or a dlopen.
-void unmap_clean_code();
+// At once. False during a fork or a dlopen, when it does nothing.
+bool unmap_clean_code();
 
 }  // namespace tierline

@@ -53,9 +53,12 @@ class JobLedger final : public Ledger {
   }
 
   void survey(Duration now) override {
-    if (table_.pressed && !file_watcher_.joinable()) limit_file_pages();
     if (recount_.exchange(false)) census_.distrust();
-    const Census::Count& count = census_.take(now, tolerance_);
+    Census::Count count;
+    os::apart([&] {
+      if (table_.pressed && !file_watcher_.joinable()) limit_file_pages();
+      count = census_.take(now, tolerance_);
+    });
     // A scan of a mapped data set outruns a thread that also has other processes to measure.
     if (is_tight() && count.processes > 1 && !file_watcher_.joinable()) {
       file_watcher_ = os::start_service_thread("tierline-files", [this] {
@@ -65,7 +68,7 @@ class JobLedger final : public Ledger {
       });
     }
     const std::scoped_lock lock(mutex_);
-    count_ = count;
+    count_ = std::move(count);
   }
 
   void shed_code(Duration now) override {

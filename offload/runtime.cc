@@ -210,12 +210,9 @@ void Runtime::monitor() {
                        (reporter_.recorder() != nullptr && !allowance_.asked_for());
     lock.unlock();
     libc::cover_new_objects();
-    Duration cpu = os::thread_cpu_time();
-    os::apart([&] {
-      ledger.survey(memory_.now());
-      if (sheds) ledger.shed_code(memory_.now());
-      cpu += os::thread_cpu_time();
-    });
+    ledger.survey(memory_.now());
+    if (sheds) ledger.shed_code(memory_.now());
+    const Duration cpu = os::thread_cpu_time();
     lock.lock();
     monitor_cpu_ = cpu;
     allowance_.renew();

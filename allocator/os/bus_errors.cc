@@ -22,6 +22,7 @@ struct Explanations {
 
   std::mutex mutex;
   std::map<const std::byte*, Entry> by_end;
+  bool installed = false;
   struct sigaction displaced{};
 };
 
@@ -40,9 +41,7 @@ void on_bus_error(int /*signal*/, siginfo_t* info, void* /*context*/) {
     const auto found = all.by_end.upper_bound(address);
     if (found != all.by_end.end() && found->second.begin <= address) stop(*found->second.message);
   }
-  // Once only, or a handler that passes signals back to this one would go round in a circle.
-  const struct sigaction action = std::exchange(all.displaced, {});
-  sigaction(SIGBUS, &action, nullptr);
+  sigaction(SIGBUS, &all.displaced, nullptr);
   if (!is_fault) syscall(SYS_rt_tgsigqueueinfo, long{getpid()}, long{gettid()}, long{SIGBUS}, info);
 }
 
@@ -52,12 +51,14 @@ void explain_bus_errors(Range range, std::shared_ptr<const std::string> message)
   Explanations& all = explanations();
   const std::scoped_lock lock(all.mutex);
   all.by_end[range.data() + range.size()] = {range.data(), std::move(message)};
+  struct sigaction current{};
+  sigaction(SIGBUS, nullptr, &current);
+  // A handler that came later may pass signals back to ours, and so round in a circle.
+  if (std::exchange(all.installed, true) && current.sa_handler != SIG_DFL) return;
   struct sigaction ours{};
   ours.sa_sigaction = on_bus_error;
-  ours.sa_flags = SA_SIGINFO | SA_RESTART;
-  struct sigaction before{};
-  sigaction(SIGBUS, &ours, &before);
-  if (before.sa_sigaction != on_bus_error) all.displaced = before;
+  ours.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
+  sigaction(SIGBUS, &ours, &all.displaced);
 }
 
 void forget_bus_errors(Range range) {

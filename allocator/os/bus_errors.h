@@ -11,7 +11,7 @@
 namespace tierline::os {
 
 // From now on a SIGBUS in `range` stops the process with `message`. A handler that the program
-// installs later comes first, until the next call.
+// installs after the first call comes first.
 void explain_bus_errors(Range range, std::shared_ptr<const std::string> message);
 void forget_bus_errors(Range range);
 

@@ -6,8 +6,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdint>
+#include <format>
 #include <future>
 #include <mutex>
 #include <set>
@@ -48,7 +50,7 @@ class FileWatch::Table {
   bool add(FileWatch& watch, const Descriptor& file) {
     const std::scoped_lock lock(mutex_);
     watches_.insert(&watch);
-    return lease(watch, file);
+    return lease(watch, file, can_spare_descriptors(watches_.size())) == 0;
   }
 
   void remove(FileWatch& watch) {
@@ -60,19 +62,20 @@ class FileWatch::Table {
   }
 
  private:
-  bool lease(FileWatch& watch, const Descriptor& file) try {
+  // Returns 0, or the error.
+  int lease(FileWatch& watch, const Descriptor& file, bool within_limit) try {
     Descriptor own = std::move(UncachedFile::reopen(file.number()).descriptor());
-    if (!can_spare_descriptors(watches_.size()) && !own.move_beyond_limit()) return false;
+    if (!within_limit && !own.move_beyond_limit() && !watch.lease_) return EMFILE;
     const f_owner_ex owner{.type = F_OWNER_TID, .pid = listener()};
     if (fcntl(own.number(), F_SETOWN_EX, &owner) != 0 ||
         fcntl(own.number(), F_SETSIG, kLeaseSignal) != 0 ||
         fcntl(own.number(), F_SETLEASE, F_RDLCK) != 0) {
-      return false;
+      return errno;
     }
     watch.lease_ = std::move(own);
-    return true;
-  } catch (const std::system_error&) {
-    return false;
+    return 0;
+  } catch (const std::system_error& error) {
+    return error.code().value();
   }
 
   pid_t listener() {
@@ -106,8 +109,15 @@ class FileWatch::Table {
   void restart_in_child() {
     const std::scoped_lock lock(std::adopt_lock, mutex_);
     listener_ = 0;
+    const bool within_limit = can_spare_descriptors(watches_.size());
     for (FileWatch* watch : watches_) {
-      if (watch->lease_ && !lease(*watch, watch->lease_)) stop(watch->message_);
+      const int error = watch->lease_ ? lease(*watch, watch->lease_, within_limit) : 0;
+      if (error == EAGAIN) stop(watch->message_);
+      if (error == 0) continue;
+      stop(
+          std::format("a forked process cannot guard a checkpoint that is mapped in place: {}. Set "
+                      "TIERLINE_CHECKPOINT_IO=direct.",
+                      describe(error)));
     }
   }
 

@@ -64,6 +64,12 @@ class Aide {
     thread_.join();
   }
 
+  clockid_t clock() {
+    clockid_t id{};
+    pthread_getcpuclockid(thread_.native_handle(), &id);
+    return id;
+  }
+
   std::exception_ptr run(const std::function<void()>& work) {
     std::unique_lock lock(mutex_);
     work_ = &work;
@@ -101,13 +107,23 @@ class Aide {
   std::thread thread_;
 };
 
+std::optional<Aide>* own_aide() {
+  return static_cast<std::optional<Aide>*>(pthread_getspecific(aide_key()));
+}
+
+Duration time_on(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec);
+}
+
 }  // namespace
 
 void apart(const std::function<void()>& work) {
-  auto* own_aide = static_cast<std::optional<Aide>*>(pthread_getspecific(aide_key()));
-  if (own_aide == nullptr) return work();
-  if (!*own_aide) own_aide->emplace();
-  if (const std::exception_ptr failure = (*own_aide)->run(work)) std::rethrow_exception(failure);
+  std::optional<Aide>* aide = own_aide();
+  if (aide == nullptr) return work();
+  if (!*aide) aide->emplace();
+  if (const std::exception_ptr failure = (*aide)->run(work)) std::rethrow_exception(failure);
 }
 
 std::thread start_service_thread(const char* name, std::function<void()> body) {
@@ -132,9 +148,9 @@ std::thread start_service_thread(const char* name, std::function<void()> body) {
 }
 
 Duration thread_cpu_time() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec);
+  std::optional<Aide>* aide = own_aide();
+  return time_on(CLOCK_THREAD_CPUTIME_ID) +
+         (aide != nullptr && *aide ? time_on((*aide)->clock()) : Duration());
 }
 
 OwnClock::OwnClock()

@@ -18,7 +18,7 @@ std::thread start_service_thread(const char* name, std::function<void()> body);
 // closed, and would lose a file that it had duplicated onto a number of ours.
 void apart(const std::function<void()>& work);
 
-// Processor time of the calling thread.
+// Processor time of the calling thread, and of what it has run apart.
 Duration thread_cpu_time();
 
 // Stands still while the thread that made it waits for a core, if the kernel keeps count of that.

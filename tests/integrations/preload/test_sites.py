@@ -41,3 +41,10 @@ def test_cudas_allocations_are_counted_and_keep_their_results(programs, tmp_path
         ("pinned", 1, 100, 0),
     ]
     assert all(site["frames"][0].endswith("(use_device)") for site in sites)
+
+
+def test_operator_new_is_put_down_to_its_caller(programs, tmp_path):
+    stats = tmp_path / "stats.json"
+    programs.check("new.cc", "forms", TIERLINE_STATS=str(stats))
+    sites = json.loads(stats.read_text())["call_sites"]
+    assert {site["frames"][0].split("+")[0] for site in sites} == {"new"}
