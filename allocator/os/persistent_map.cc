@@ -10,6 +10,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
 #include <system_error>
 
 #include "tierline/allocator/os/mappings.h"
@@ -72,6 +75,30 @@ void fix_size(UncachedFile& file, Bytes size) {
   file.descriptor().sync();
 }
 
+// Where MAP_SYNC is refused, libpmem2 tries again at the same fixed address. Older kernels leave a
+// hole there in between, and whatever another thread has mapped into it would be replaced.
+bool is_for_library(int descriptor) {
+  // The library's own way to emulate persistent memory.
+  const char* forced = std::getenv("PMEM2_FORCE_GRANULARITY");
+  if (forced != nullptr && std::string_view(forced) != "PAGE") return true;
+  void* trial = mmap(nullptr, 1, PROT_READ, MAP_SHARED_VALIDATE | MAP_SYNC, descriptor, 0);
+  return trial != MAP_FAILED && munmap(trial, 1) == 0;
+}
+
+pmem2_map* map_with_library(int descriptor) {
+  const Pmem2& library = pmem2();
+  pmem2_source* source = nullptr;
+  pmem2_config* config = nullptr;
+  pmem2_map* map = nullptr;
+  if (library.source_from_fd(&source, descriptor) == 0 && library.config_new(&config) == 0 &&
+      library.config_set_required_store_granularity(config, PMEM2_GRANULARITY_PAGE) == 0) {
+    library.map_new(&map, config, source);
+  }
+  library.config_delete(&config);
+  library.source_delete(&source);
+  return map;
+}
+
 }  // namespace
 
 bool is_dax_file(const Descriptor& file) {
@@ -98,7 +125,11 @@ std::optional<std::string> PersistentMap::missing_library() {
 PersistentMap::PersistentMap(int descriptor) : descriptor_(descriptor) { ++pmem2_uses; }
 
 PersistentMap::~PersistentMap() {
-  if (map_ != nullptr) pmem2().map_delete(&map_);
+  if (map_ != nullptr) {
+    pmem2().map_delete(&map_);
+  } else {
+    unmap(pages_);
+  }
   --pmem2_uses;
 }
 
@@ -106,19 +137,17 @@ std::unique_ptr<PersistentMap> PersistentMap::create(UncachedFile& file, Bytes s
   if (pmem2_lost || missing_library()) return nullptr;
   fix_size(file, size);
   std::unique_ptr<PersistentMap> made(new PersistentMap(file.descriptor().number()));
-  const Pmem2& library = pmem2();
   const std::size_t length = size.round_up(kPage).size();
-  pmem2_source* source = nullptr;
-  pmem2_config* config = nullptr;
-  const bool mapped =
-      library.source_from_fd(&source, made->descriptor_) == 0 && library.config_new(&config) == 0 &&
-      library.config_set_required_store_granularity(config, PMEM2_GRANULARITY_PAGE) == 0 &&
-      !sabotaged(Call::kMapPersistent) && library.map_new(&made->map_, config, source) == 0;
-  library.config_delete(&config);
-  library.source_delete(&source);
-  if (!mapped) return nullptr;
-  made->pages_ = {static_cast<std::byte*>(library.map_get_address(made->map_)), length};
-  made->cached_ = library.map_get_store_granularity(made->map_) == PMEM2_GRANULARITY_PAGE;
+  if (sabotaged(Call::kMapPersistent)) return nullptr;
+  void* address = MAP_FAILED;
+  if (!is_for_library(made->descriptor_)) {
+    address = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, made->descriptor_, 0);
+  } else if (made->map_ = map_with_library(made->descriptor_); made->map_ != nullptr) {
+    address = pmem2().map_get_address(made->map_);
+    made->cached_ = pmem2().map_get_store_granularity(made->map_) == PMEM2_GRANULARITY_PAGE;
+  }
+  if (address == MAP_FAILED) return nullptr;
+  made->pages_ = {static_cast<std::byte*>(address), length};
   // A child would keep the file's space after its removal.
   set_inherited(made->pages_, false);
   // Pages that were read ahead would stay in the cache.
@@ -130,14 +159,16 @@ void PersistentMap::store(Bytes offset, std::span<const std::byte> bytes) const 
   const Bytes size = Bytes::of(bytes.size());
   const Range pages = pages_.subspan(offset.size(), size.round_up(kPage).size());
   fault_in(pages, Access::kWrite);
-  // The library would sync pages itself, but it aborts if that fails.
-  const unsigned flags =
-      cached_ ? PMEM2_F_MEM_NOFLUSH : PMEM2_F_MEM_NONTEMPORAL | PMEM2_F_MEM_NODRAIN;
   for (std::size_t done = 0, piece = 0; done < bytes.size(); done += piece) {
     piece = bytes.size() - done;
     if (sabotaged(Call::kWrite, piece)) throw_errno();
     piece = std::min(piece, bytes.size() - done);
-    pmem2().get_memcpy_fn(map_)(&pages[done], &bytes[done], piece, flags);
+    if (cached_) {
+      std::memcpy(&pages[done], &bytes[done], piece);
+    } else {
+      pmem2().get_memcpy_fn(map_)(&pages[done], &bytes[done], piece,
+                                  PMEM2_F_MEM_NONTEMPORAL | PMEM2_F_MEM_NODRAIN);
+    }
   }
   persist(offset, size);
   // Newer kernels count even DAX pages as resident.

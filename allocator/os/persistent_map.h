@@ -43,7 +43,7 @@ class PersistentMap {
   int descriptor_;
   pmem2_map* map_ = nullptr;
   Range pages_;
-  bool cached_ = false;  // Stores go to the page cache, or to a device's.
+  bool cached_ = true;  // Stores go to the page cache, or to a device's.
 };
 
 }  // namespace tierline::os
