@@ -1,10 +1,8 @@
 #include "device_memory.h"
 
-#include <c10/core/DeviceGuard.h>
 #include <c10/core/StreamGuard.h>
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 
 #include "arming.h"
@@ -16,32 +14,6 @@ namespace tierline::plugin {
 namespace {
 
 constexpr auto kAllPools = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
-
-// The runtime cannot be unwound, and a device that has failed has lost the job's data anyway.
-template <typename Body>
-auto or_stop(void* context, Body body) noexcept {
-  try {
-    return body(*static_cast<DeviceMemory*>(context));
-  } catch (const c10::Error& error) {
-    tierline_stop(("the device has failed: " + error.msg()).c_str());
-  } catch (const std::exception& error) {
-    tierline_stop(error.what());
-  }
-}
-
-// False if the allocator has no memory.
-bool succeeds(const std::function<void()>& allocate) {
-  try {
-    allocate();
-    return true;
-  } catch (const c10::OutOfMemoryError&) {
-    return false;
-  } catch (const c10::Error& error) {
-    // On a MIG slice, torch 2.11 fails while it words that error.
-    if (error.msg().find("NVML_SUCCESS") == std::string::npos) throw;
-    return false;
-  }
-}
 
 }  // namespace
 
@@ -85,103 +57,22 @@ std::size_t DeviceMemory::available() const {
   return std::min(backend_.allocator->getMemoryInfo(device_.index()).first + reserved(), total_);
 }
 
-bool DeviceMemory::is_half_full(std::size_t more) const {
+std::size_t DeviceMemory::allocated() const {
   const auto stats = backend_.allocator->getDeviceStats(device_.index());
-  return static_cast<std::size_t>(stats.allocated_bytes[kAllPools].current) + more > budget_ / 2;
+  return static_cast<std::size_t>(stats.allocated_bytes[kAllPools].current);
 }
 
-TierlineLink DeviceMemory::callbacks() {
-  return {
-      .context = this,
-      .usage =
-          [](void* context) {
-            return or_stop(context, [](DeviceMemory& self) {
-              const auto stats = self.backend_.allocator->getDeviceStats(self.device_.index());
-              return TierlineDeviceUsage{
-                  .allocated = static_cast<std::size_t>(stats.allocated_bytes[kAllPools].current),
-                  .link_speed = self.link().speed()};
-            });
-          },
-      .outside =
-          [](void* context) {
-            return or_stop(context,
-                           [](DeviceMemory& self) { return self.total_ - self.available(); });
-          },
-      .fits =
-          [](void* context, std::size_t size, std::size_t most) {
-            return or_stop(context, [&](DeviceMemory& self) {
-              return self.backend_.calls->fits(self.device_.index(), size, most);
-            });
-          },
-      .release_cache =
-          [](void* context) {
-            or_stop(context, [](DeviceMemory& self) { self.backend_.allocator->emptyCache(); });
-          },
-      .attach =
-          [](void* context, std::uint32_t part) {
-            return or_stop(context, [&](DeviceMemory& self) {
-              Allocation& allocation = *self.parts_[part];
-              if (!succeeds([&] { allocation.memory = self.allocate_for(allocation); }))
-                return false;
-              self.point(allocation, true);
-              return true;
-            });
-          },
-      .detach =
-          [](void* context, std::uint32_t part) {
-            or_stop(context, [&](DeviceMemory& self) {
-              Allocation& allocation = *self.parts_[part];
-              any_pressed_ = true;
-              self.point(allocation, false);
-              self.give_back(allocation);
-            });
-          },
-      .dispose =
-          [](void* context, std::uint32_t part) {
-            or_stop(context, [&](DeviceMemory& self) { self.dispose(part); });
-          },
-      .copy =
-          [](void* context, std::uint32_t part, std::size_t offset, void* host, std::size_t size,
-             bool out, bool first) {
-            return or_stop(context, [&](DeviceMemory& self) {
-              Allocation& allocation = *self.parts_[part];
-              void* memory = static_cast<std::byte*>(allocation.memory.get()) + offset;
-              return self.link().copy(allocation.ordering, memory, host, size, out, first);
-            });
-          },
-      .await =
-          [](void* context, std::uint64_t ticket, bool block) {
-            return device_is_lost() || or_stop(context, [&](DeviceMemory& self) {
-                     const c10::DeviceGuard guard(self.device_);
-                     return self.link().await(ticket, block);
-                   });
-          },
-      .register_host =
-          [](void* context, void* address, std::size_t size) {
-            or_stop(context, [&](DeviceMemory& self) {
-              const c10::DeviceGuard guard(self.device_);
-              self.backend_.calls->register_host(address, size);
-            });
-          },
-      .unregister_host =
-          [](void* context, void* address) {
-            if (device_is_lost()) return;
-            or_stop(context, [&](DeviceMemory& self) {
-              const c10::DeviceGuard guard(self.device_);
-              self.backend_.calls->unregister_host(address);
-            });
-          },
-      .locked =
-          [](void* context, void (*call)(void*), void* argument) {
-            if (device_is_lost())
-              tierline_stop("a save was still under way when the device shut down.");
-            or_stop(context, [&](DeviceMemory& self) {
-              const c10::DeviceGuard guard(self.device_);
-              const DeviceLock lock;
-              call(argument);
-            });
-          },
-  };
+bool DeviceMemory::succeeds(const std::function<void()>& allocate) {
+  try {
+    allocate();
+    return true;
+  } catch (const c10::OutOfMemoryError&) {
+    return false;
+  } catch (const c10::Error& error) {
+    // On a MIG slice, torch 2.11 fails while it words that error.
+    if (error.msg().find("NVML_SUCCESS") == std::string::npos) throw;
+    return false;
+  }
 }
 
 DeviceLink& DeviceMemory::link() {
@@ -236,7 +127,7 @@ void DeviceMemory::remove(Allocation& allocation) {
   if (std::exchange(allocation.gone, true)) return;
   allocation.storage.reset();
   // Its optimizer's state may live on.
-  or_stop(this, [&](DeviceMemory& self) { self.catch_up(allocation); });
+  catch_up_or_stop(allocation);
   if (allocation.stand_in != nullptr) {
     tierline_device_give_addresses(runtime_, allocation.stand_in, allocation.size);
   }

@@ -134,7 +134,9 @@ class DeviceMemory {
   [[nodiscard]] std::size_t smallest() const { return smallest_; }
   [[nodiscard]] bool pressed() const { return tierline_device_pressed(runtime_); }
   [[nodiscard]] bool may_move() const { return limited_ || pressed(); }
-  [[nodiscard]] bool is_half_full(std::size_t more) const;
+  [[nodiscard]] bool is_half_full(std::size_t more) const {
+    return allocated() + more > budget_ / 2;
+  }
   void* stand_in(Allocation& allocation);
   OperatorTimer& timer() { return timer_; }
 
@@ -150,8 +152,12 @@ class DeviceMemory {
   };
 
   TierlineLink callbacks();
+  void catch_up_or_stop(Allocation& allocation);
+  // False if the allocator has no memory.
+  static bool succeeds(const std::function<void()>& allocate);
   DeviceLink& link();
   void tell_allocator();
+  [[nodiscard]] std::size_t allocated() const;
   [[nodiscard]] std::size_t reserved() const;
   // Free, or reserved by the allocator.
   [[nodiscard]] std::size_t available() const;
