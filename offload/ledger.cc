@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <format>
 #include <mutex>
 #include <thread>
@@ -73,7 +74,7 @@ class JobLedger final : public Ledger {
 
   void shed_code(Duration now) override {
     // Pages that another process maps too would stay, while the census took them to be gone.
-    if (count_.processes > 1) return;
+    if (count_.processes > 1 || keeps_code_) return;
     code_reserve_ = cold_code_.shed(now);
     self_.reserved = code_reserve_.load() + file_reserve_.load();
   }
@@ -223,6 +224,7 @@ class JobLedger final : public Ledger {
   Ranks ranks_;
   std::vector<Claim> others_;
   FilePages file_pages_;
+  bool keeps_code_ = std::getenv("TIERLINE_KEEP_CODE") != nullptr;
   ColdCode cold_code_;
   std::atomic<Bytes> file_reserve_;
   std::atomic<Bytes> code_reserve_;

@@ -27,7 +27,7 @@ def benchmarks(monkeypatch):
 
     yield benchmarks
     for name in {"benchmarks", "results", "run", "report", "disk", "ratios"} - before:
-        del sys.modules[name]
+        sys.modules.pop(name, None)
 
 
 def invented_run(mode, seconds, **changes):

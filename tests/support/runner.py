@@ -98,6 +98,8 @@ class Runner:
         self._timeout = TIMEOUT_SECONDS
         # Spinning OpenMP threads make a job many times slower on a busy machine.
         self.environment = clean_environment() | {"OMP_WAIT_POLICY": "PASSIVE"}
+        # Budgets leave tensors a known room, and scenarios count on having to move them.
+        self.environment["TIERLINE_KEEP_CODE"] = "1"
         paths = [str(TESTS), self.environment.get("PYTHONPATH")]
         self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
