@@ -66,14 +66,18 @@ class Launcher:
         budget: int | None = None,
         *,
         linked: bool = False,
+        keeps_code: bool = True,
         on_line: Callable[[str], None] | None = None,
         **options: Any,
     ) -> Run:
-        """By `tierline run`, unless the program is `linked` and calls `enable` itself."""
+        """By `tierline run`, unless the program is `linked` and calls `enable` itself.
+
+        Unless it `keeps_code`, tensors get the room of cold code on top of their share.
+        """
         stats = self.folder / "stats.json"
         stats.unlink(missing_ok=True)
         options |= {"ram": as_size(budget), "spill": self.folder, "stats": stats}
-        variables = {"TIERLINE_QUIET": "1"}
+        variables = {"TIERLINE_QUIET": "1"} | ({"TIERLINE_KEEP_CODE": "1"} if keeps_code else {})
         if linked:
             for name, value in options.items():
                 if value is not None:

@@ -116,7 +116,8 @@ class Round:
         else:
             budget = budget_for(SHARES[contender.mode], earlier[0])
         disk = disk_speed(self._launcher.folder, (32 if self._case.size == TINY else 1024) << 20)
-        return self._tiered(budget, **{"spill-rate": contender.link}) | {"disk": disk}
+        options = {"spill-rate": contender.link, "keeps_code": not contender.peer}
+        return self._tiered(budget, **options) | {"disk": disk}
 
     def _command(self, tiered: bool = False, account: bool = False) -> list[str]:
         entry, steps = self._case.entry, str(self._steps)
