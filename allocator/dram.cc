@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
+#include <ranges>
 #include <utility>
 
 namespace tierline {
@@ -17,6 +18,16 @@ auto pop_newest(Lists& lists, typename Lists::iterator list) {
   if (list->second.empty()) lists.erase(list);
   return newest;
 }
+
+template <typename Lists>
+auto pop_oldest(Lists& lists, typename Lists::iterator list) {
+  const auto oldest = list->second.front();
+  list->second.pop_front();
+  if (list->second.empty()) lists.erase(list);
+  return oldest;
+}
+
+constexpr auto kOrderOfOldest = [](const auto& list) { return list.second.front().order; };
 
 }  // namespace
 
@@ -41,18 +52,18 @@ Dram::Staged Dram::stage(Bytes size) {
   // resident already, which is safe only well below the limit.
   const bool lazily = held_ + size < limit_ - (limit_ / 4);
   Staged frames;
-  for (Bytes left = size; left > Bytes(); left -= frame_size_) {
-    const Frame frame = take(std::min(left, frame_size_), lazily);
+  for (Bytes left = size; left > Bytes(); left -= geometry_.frame) {
+    const Frame frame = take(std::min(left, geometry_.frame), lazily);
     if (!frame.writable) os::protect(frame.range, os::Access::kWrite);
     frames.push_back(frame.range);
   }
   return frames;
 }
 
-void Dram::install(const Staged& frames, Range range) {
+void Dram::install(const Staged& frames, Range range, os::Access access) {
   std::byte* to = range.data();
   for (const Range frame : frames) {
-    os::protect(frame, os::Access::kRead);
+    if (access != os::Access::kWrite) os::protect(frame, access);
     place(frame, to);
     to += frame.size();
   }
@@ -122,13 +133,13 @@ void Dram::forget_spare() { trim_to(Bytes()); }
 
 void Dram::forget(Range range) {
   held_ -= size_of(range);
-  frames_ -= size_of(range).round_up(frame_size_) / frame_size_;
+  frames_ -= size_of(range).round_up(geometry_.frame) / geometry_.frame;
 }
 
 std::vector<Range> Dram::frames_of(Range range) const {
   std::vector<Range> frames;
-  for (std::size_t at = 0; at < range.size(); at += frame_size_.size()) {
-    frames.push_back(range.subspan(at, std::min(frame_size_.size(), range.size() - at)));
+  for (std::size_t at = 0; at < range.size(); at += geometry_.frame.size()) {
+    frames.push_back(range.subspan(at, std::min(geometry_.frame.size(), range.size() - at)));
   }
   return frames;
 }
@@ -154,27 +165,46 @@ Range Dram::vacant_slot(Bytes size) {
   throw Error("the job has run out of address space. Raise the limit of `ulimit -v`.");
 }
 
-bool Dram::break_up_shelved(std::optional<Bytes> frame_size) {
-  auto oldest = shelf_.end();
-  for (auto list = shelf_.begin(); list != shelf_.end(); ++list) {
-    const bool has_frame = !frame_size || list->first % frame_size_ == *frame_size ||
-                           (*frame_size == frame_size_ && list->first >= frame_size_);
-    if (has_frame &&
-        (oldest == shelf_.end() || list->second.front().order < oldest->second.front().order)) {
-      oldest = list;
-    }
+std::int64_t Dram::spare_frames(Bytes frame_size) const {
+  const auto loose = spare_.find(frame_size);
+  std::int64_t count = loose == spare_.end() ? 0 : std::ssize(loose->second);
+  for (const auto& [size, blocks] : shelf_) {
+    if (!geometry_.has_frame(size, frame_size)) continue;
+    count += std::ssize(blocks) * (frame_size == geometry_.frame ? size / frame_size : 1);
   }
-  if (oldest == shelf_.end()) return false;
-  unstage(frames_of(oldest->second.front().range));
-  oldest->second.pop_front();
-  if (oldest->second.empty()) shelf_.erase(oldest);
+  return count;
+}
+
+std::optional<Bytes> Dram::lacking(Bytes size) const {
+  if (held_ + size <= limit_) return std::nullopt;
+  const Bytes last = size % geometry_.frame;
+  if (last > Bytes() && spare_frames(last) == 0) return last;
+  if (spare_frames(geometry_.frame) < size / geometry_.frame) return geometry_.frame;
+  return std::nullopt;
+}
+
+bool Dram::break_up_shelved(Bytes frame_size) {
+  auto suited = shelf_ | std::views::filter([&](const auto& list) {
+                  return geometry_.has_frame(list.first, frame_size);
+                });
+  if (suited.empty()) return false;
+  const auto oldest = std::ranges::min_element(suited, {}, kOrderOfOldest).base();
+  unstage(frames_of(pop_oldest(shelf_, oldest).range));
   return true;
 }
 
+// What has been spare for longest is of a size that the job has stopped using.
 void Dram::trim_to(Bytes most) {
-  while (held_ > most && (!spare_.empty() || break_up_shelved(std::nullopt))) {
-    // Huge pages first: they are the cheapest to get again.
-    release(pop_newest(spare_, std::prev(spare_.end())).range);
+  while (held_ > most && !(spare_.empty() && shelf_.empty())) {
+    const auto loose = std::ranges::min_element(spare_, {}, kOrderOfOldest);
+    const auto block = std::ranges::min_element(shelf_, {}, kOrderOfOldest);
+    if (shelf_.empty() || (!spare_.empty() && kOrderOfOldest(*loose) < kOrderOfOldest(*block))) {
+      release(pop_oldest(spare_, loose).range);
+      continue;
+    }
+    Staged frames = frames_of(pop_oldest(shelf_, block).range);
+    for (; held_ > most && !frames.empty(); frames.pop_back()) release(frames.back());
+    unstage(frames);
   }
 }
 

@@ -21,15 +21,20 @@ class Dram {
   // Writable frames that belong to no block yet, in the order of the bytes that they will hold.
   using Staged = std::vector<Range>;
 
-  Dram(Arena& arena, Geometry geometry) : arena_(arena), frame_size_(geometry.frame) {}
+  Dram(Arena& arena, Geometry geometry) : arena_(arena), geometry_(geometry) {}
 
   // Makes an inaccessible range resident and writable, with any contents unless `zeroed`.
   void back(Range range, bool zeroed);
 
-  // The same in two steps, with time in between to fill the frames. The range ends up read-only.
+  // The same in two steps, with time in between to fill the frames. The range ends up with
+  // `access`.
   Staged stage(Bytes size);
-  void install(const Staged& frames, Range range);
+  void install(const Staged& frames, Range range, os::Access access);
   void unstage(const Staged& frames);
+
+  // The size of a frame that a range of `size` could get only by having spare ones of other sizes
+  // given back to the kernel.
+  [[nodiscard]] std::optional<Bytes> lacking(Bytes size) const;
 
   // Makes a resident range inaccessible, and its frames spare.
   void unback(Range range);
@@ -75,13 +80,14 @@ class Dram {
   Frame take(Bytes size, bool lazily = false);
   void place(Range frame, std::byte* to);
   Range vacant_slot(Bytes size);
-  // Breaks up the oldest shelved block that has a frame of this size, or of any size.
-  bool break_up_shelved(std::optional<Bytes> frame_size);
+  // Breaks up the oldest shelved block that has a frame of this size.
+  bool break_up_shelved(Bytes frame_size);
+  [[nodiscard]] std::int64_t spare_frames(Bytes frame_size) const;
   void trim_to(Bytes most);
   void release(Range range);
 
   Arena& arena_;
-  Bytes frame_size_;
+  Geometry geometry_;
   Bytes limit_ = GiB(1 << 20);
   Bytes held_;
   Bytes zeroed_;

@@ -29,6 +29,11 @@ struct Geometry {
     return {.frame = frame, .part = std::max(frame, part)};
   }
 
+  // Whether a range of `size` has a frame of `frame_size`.
+  [[nodiscard]] constexpr bool has_frame(Bytes size, Bytes frame_size) const {
+    return frame_size == frame ? size >= frame : size % frame == frame_size;
+  }
+
   // The memory that a block of `size` takes. Rounding wastes a sixteenth at most from 1 MiB up,
   // and keeps the sizes of last frames few, so that they can be recycled too.
   [[nodiscard]] constexpr Bytes footprint(Bytes size) const {

@@ -134,7 +134,8 @@ Census::Reading Census::read() const {
   for (const pid_t pid : descendants_) candidates[pid] = nullptr;
   for (const JobTable::Member& member : table_.members.all()) {
     const os::ProcessId owner = member.owner;
-    if (owner.pid == 0) continue;
+    if (owner == self_) candidates[owner.pid] = &member;
+    if (owner.pid == 0 || owner == self_) continue;
     // The number of one that has died may be any process's or thread's by now.
     if (const os::Vitals vitals = os::vitals(owner.pid); vitals.id == owner) {
       candidates[owner.pid] = &member;
@@ -189,7 +190,7 @@ Census::Reading Census::read() const {
   count.outside -= own.shared;
   count.processes += reading.others.size();
   reading.from_files += own.from_files + (self != nullptr ? self->reserved.load() : Bytes());
-  reading.faulted += faulted[getpid()];
+  reading.faulted += os::vitals(getpid()).faulted;
   reading.inherited += self != nullptr ? self->inherited.load() : Bytes();
   reading.machine_shared = os::machine_shared_memory() - on_nodes;
   return reading;

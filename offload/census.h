@@ -93,6 +93,7 @@ class Census {
   void accept(Duration now, Measurement measurement);
 
   JobTable& table_;
+  os::ProcessId self_ = os::this_process();
   std::vector<pid_t> descendants_;
   Count count_;
   std::optional<Reading> counted_;  // The last with a current count.

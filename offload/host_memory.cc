@@ -197,12 +197,20 @@ void HostMemory::start_read(PartId id) {
   transfers_->start(std::move(transfer));
 }
 
-bool HostMemory::keeps_copy(PartId id) {
+bool HostMemory::take_in(PartId id, bool spent) {
+  const bool keeps = keeps_copy(id, spent);
+  dram_.install(std::exchange(arrived_, {}), blocks_[id].range,
+                keeps ? os::Access::kRead : os::Access::kWrite);
+  return keeps;
+}
+
+bool HostMemory::keeps_copy(PartId id, bool spent) {
   BlockTable::Part& part = blocks_[id];
   if (!part.frozen.empty()) return true;
   if (std::exchange(part.misplaced, false) && far_has_room()) return false;
   const Copy* copy = copy_of(id, part.copy);
-  return copy == nullptr || !stripes_.is_worth_leaving(copy->link);
+  // Write protection would only have to be lifted again, and each change interrupts every core.
+  return copy == nullptr || !(spent || stripes_.is_worth_leaving(copy->link));
 }
 
 HostMemory::Copy* HostMemory::copy_of(PartId id, const std::shared_ptr<Extent>& extent) {
@@ -228,7 +236,7 @@ void HostMemory::measure(const Copy& copy, const Transfer& transfer) {
 void HostMemory::finish(Transfer& transfer) {
   if (const Copy* copy = copy_of(transfer.part, transfer.extent)) measure(*copy, transfer);
   if (transfer.refused) stop_growing();
-  if (!transfer.into.empty()) dram_.install(transfer.into, blocks_[transfer.part].range);
+  arrived_ = std::move(transfer.into);
   transfer.extent.reset();
   owner_.transferred(transfer.part, transfer.refused);
 }

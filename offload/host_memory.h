@@ -75,8 +75,10 @@ class HostMemory final : public Mover {
   void unprotect(PartId id) override;
   void evict(PartId id) override;
   TierId start_write(PartId id) override;
+  std::optional<Bytes> lacking_frame(Bytes size) override { return dram_.lacking(size); }
+  bool has_frame(Bytes size, Bytes frame) override { return geometry_.has_frame(size, frame); }
   void start_read(PartId id) override;
-  bool keeps_copy(PartId id) override;
+  bool take_in(PartId id, bool spent) override;
   bool has_far_tier() override { return has_far_tier_; }
   bool map(PartId id) override;
   void dispose(PartId id, bool resident) override;
@@ -119,6 +121,7 @@ class HostMemory final : public Mover {
   [[nodiscard]] bool far_has_room() const;
   void leave_places_in_child();
   void finish(Transfer& transfer);
+  bool keeps_copy(PartId id, bool spent);
   [[noreturn]] void fail_for_space();
   // Null if the part's copy is in a mapped file.
   Copy* copy_of(PartId id, const std::shared_ptr<Extent>& extent);
@@ -137,6 +140,7 @@ class HostMemory final : public Mover {
   std::size_t first_open_link_ = 0;
   Stripes stripes_;
   std::vector<Copy> copies_;  // By PartId.
+  Dram::Staged arrived_;      // Of the read whose end is being reported.
   bool has_far_tier_ = false;
   std::int64_t mapped_ = 0;  // Parts that are in place.
   std::vector<std::pair<PartId, std::shared_ptr<Extent>>> for_child_;

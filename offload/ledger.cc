@@ -25,6 +25,8 @@ namespace tierline {
 namespace {
 
 constexpr Duration kFilePause = std::chrono::milliseconds(4);
+// Memory shrinks, and a driver can map more, with no page fault.
+constexpr Duration kLongestTrust = std::chrono::milliseconds(40);
 // What workers may map of a data set before a busy machine has counted them.
 constexpr Bytes kScannedUnseen = GiB(2);
 
@@ -51,6 +53,14 @@ class JobLedger final : public Ledger {
   ~JobLedger() override {
     stopping_ = true;
     if (file_watcher_.joinable()) file_watcher_.join();
+  }
+
+  bool may_have_grown(Duration now) override {
+    const os::Pulse pulse = os::pulse();
+    const bool alone = count_.processes == 1 && count_.current;
+    if (std::exchange(pulse_, pulse) == pulse && alone && now < trusted_until_) return false;
+    trusted_until_ = now + kLongestTrust;
+    return true;
   }
 
   void survey(Duration now) override {
@@ -223,6 +233,8 @@ class JobLedger final : public Ledger {
   std::shared_ptr<SpillQuotas> quotas_;
   Ranks ranks_;
   std::vector<Claim> others_;
+  os::Pulse pulse_;
+  Duration trusted_until_{};
   FilePages file_pages_;
   bool keeps_code_ = std::getenv("TIERLINE_KEEP_CODE") != nullptr;
   ColdCode cold_code_;

@@ -59,6 +59,8 @@ class Ledger {
   Ledger& operator=(const Ledger&) = delete;
   virtual ~Ledger() = default;
 
+  // For the monitor thread: false if a survey now would find what the last one did.
+  virtual bool may_have_grown(Duration /*now*/) { return true; }
   // The slow part, for the monitor thread, which holds no lock meanwhile.
   virtual void survey(Duration now) = 0;
   // After that, if the job can use the memory that cold code takes.

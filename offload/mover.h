@@ -2,6 +2,10 @@
 // No call waits for a transfer. Failures throw Error.
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
 #include "tierline/allocator/units.h"
 
 namespace tierline {
@@ -22,8 +26,11 @@ class Mover {
   virtual int depth() = 0;
   // Whether writes leave the speed of reads alone.
   virtual bool duplex() { return false; }
-  // How late a transfer may be for reasons other than its size.
-  virtual Duration latency() { return std::chrono::milliseconds(30); }
+  // How late a transfer may be for reasons other than its size. One is the age of the advice, which
+  // costs more to renew when there are many `parts`.
+  virtual Duration latency(std::int64_t parts) {
+    return std::chrono::microseconds(30) * std::max<std::int64_t>(parts, 1000);
+  }
 
   // Gives a part that was never touched its memory.
   virtual void back(PartId part) = 0;
@@ -35,9 +42,13 @@ class Mover {
   virtual TierId start_write(PartId part) = 0;
   // Whether there is a place for a part of this size, given that the capacity has room for it.
   virtual bool can_place(Bytes /*size*/) { return true; }
+  // If memory for a part of this size would have to be zeroed anew: the frame that is not spare.
+  virtual std::optional<Bytes> lacking_frame(Bytes /*size*/) { return std::nullopt; }
+  virtual bool has_frame(Bytes /*size*/, Bytes /*frame*/) { return false; }
   virtual void start_read(PartId part) = 0;
-  // For a part that has just been read: false if writing it anew beats reading this copy again.
-  virtual bool keeps_copy(PartId /*part*/) { return true; }
+  // Puts a part that has just been read in its place. Its copy is `spent` if it is not expected to
+  // be read again. False if the part is to be writable, and do without that copy.
+  virtual bool take_in(PartId /*part*/, bool /*spent*/) { return true; }
   // Whether `map` can ever succeed.
   virtual bool has_far_tier() { return false; }
   // Lets the job use a stored part where its copy lies. False if it has to be read after all.

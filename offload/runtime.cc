@@ -205,6 +205,10 @@ void Runtime::monitor() {
     threads_->wake_monitor.wait_for(lock, allowance_.pause());
     if (stopping_) return;
     Ledger& ledger = allowance_.ledger();
+    if (!ledger.may_have_grown(memory_.now())) {
+      settle();
+      continue;
+    }
     // A trace stands for runs in which memory is short, so it shows what those would need.
     const bool sheds = scheduler_.activity().evicted >= allowance_.budget() ||
                        (reporter_.recorder() != nullptr && !allowance_.asked_for());

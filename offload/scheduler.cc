@@ -195,7 +195,8 @@ void Scheduler::transferred(PartId id, bool refused) {
   if (part.state == PartState::kReading) {
     --reads_;
     parts_.apply(id, Trigger::kRead);
-    if (!part.freed && !mover_.keeps_copy(id)) {
+    const bool spent = part.freed || profiler_.forecast().ends_within(id, mover_.capacity());
+    if (!mover_.take_in(id, spent)) {
       mover_.unprotect(id);
       parts_.apply(id, Trigger::kModify);
       parts_[id].copy_served = false;

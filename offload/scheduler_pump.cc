@@ -1,5 +1,6 @@
 // The scheduler's decisions: which transfer or eviction happens next.
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "tierline/offload/scheduler.h"
@@ -10,6 +11,9 @@ namespace {
 // Advice is renewed within the links' latency, or once this share of the capacity has been touched.
 // Its cost grows with the number of parts, and so the cost per operator stays flat.
 constexpr std::int64_t kAdvicePerCapacity = 16;
+// A prefetch has memory zeroed only once this share of the capacity is spare in frames that do not
+// suit it. Until then, the next part that is freed may bring the right ones.
+constexpr std::int64_t kCapacityPerUnsuitedSpare = 16;
 // Reads for a waiting thread may go beyond the links' depth by this many.
 constexpr int kUrgentReads = 2;
 // Reads that have a link to themselves go this many times deeper. A mover that waits for a core
@@ -36,7 +40,7 @@ void Scheduler::pump() {
 bool Scheduler::advice_is_due() {
   if (advice_.lasts > Bytes()) return advised_.touched_since >= advice_.lasts;
   return advised_.touched_since * kAdvicePerCapacity >= mover_.capacity() ||
-         mover_.now() - advised_.time >= mover_.latency() * 2 / 3;
+         mover_.now() - advised_.time >= mover_.latency(std::ssize(views_)) * 2 / 3;
 }
 
 int Scheduler::read_depth() {
@@ -55,6 +59,7 @@ bool Scheduler::serve(std::deque<PartId>& queue, Reach reach, int most_reads) {
       ++at;
     } else {
       const Bytes backlog = part.size * std::distance(at + 1, queue.end());
+      recycle_for(part.size);
       if (!make_room(part.size, backlog, reach)) return false;
       bring(*at);
     }
@@ -94,13 +99,28 @@ void Scheduler::prefetch() {
     if (part.state != PartState::kStored || part.touched > advised_.touches) continue;
     available -= part.size;
     if (reads_ >= read_depth() || available < std::max(fetch.reserve - grown, Bytes())) return;
-    reclaim(part.size, {}, Reach::kPlanned);
-    if (room() < part.size) return;
+    const Bytes patience = mover_.capacity() / kCapacityPerUnsuitedSpare;
+    const Bytes need = part.size + (recycle_for(part.size) ? Bytes() : patience);
+    reclaim(need, {}, Reach::kPlanned);
+    if (room() < need) return;
     if (!find_place(part.size)) return;
     activity_.prefetched += part.size;
     bring(fetch.part);
     parts_[fetch.part].early = true;
   }
+}
+
+bool Scheduler::recycle_for(Bytes size) {
+  while (const std::optional<Bytes> frame = mover_.lacking_frame(size)) {
+    const auto planned = std::span(advice_.victims).first(advice_.planned);
+    const auto victim = std::ranges::find_if(planned, [&](PartId id) {
+      return can_go(id, Reach::kPlanned) && can_go_at_once(id) &&
+             mover_.has_frame(parts_[id].size, *frame);
+    });
+    if (victim == planned.end()) return false;
+    evict(*victim);
+  }
+  return true;
 }
 
 Bytes Scheduler::planned() {
@@ -241,7 +261,7 @@ void Scheduler::advise() {
                              .used = parts_.used(),
                              .evicted = activity_.evicted,
                              .link_speed = link_.speed(),
-                             .latency = mover_.latency(),
+                             .latency = mover_.latency(std::ssize(views_)),
                              .slack = mover_.slack()});
   advised_ = {.time = mover_.now(), .touches = touches_, .live = parts_.live(), .outdated = false};
   activity_.advising += advised_.time - start;

@@ -68,6 +68,17 @@ std::optional<Duration> Forecast::until_write(PartId part) const {
   return std::nullopt;
 }
 
+bool Forecast::ends_within(PartId part, Bytes work) const {
+  const Ring<History::Entry>& entries = history_.entries();
+  const auto work_at = [&](Position at) { return history_.calls()[entries[at].call].work; };
+  const Position next = next_entry(part);
+  for (Position at = next; at != kNowhere && work_at(at) - work_at(next) <= work;
+       at = history_.after(at)) {
+    if (entries[at].written || entries[at].kind == History::Kind::kFree) return true;
+  }
+  return false;
+}
+
 Lifetime Forecast::expected_lifetime(PartId part) const {
   const Position twin = twins_[index(part)];
   return history_.entries().holds(twin) ? history_.entries()[twin].lifetime : Lifetime::kUnknown;

@@ -44,6 +44,9 @@ class Forecast {
   // How long from now until the schemas say that it is written.
   [[nodiscard]] std::optional<Duration> until_write(PartId part) const;
 
+  // Whether it is written or freed at its next use, or within this much work of that.
+  [[nodiscard]] bool ends_within(PartId part, Bytes work) const;
+
   // Whether it has not changed since the cursor's time, like frozen weights.
   [[nodiscard]] bool is_constant(PartId part) const { return history_.changed(part) <= cursor_; }
 

@@ -1,10 +1,26 @@
 #include "tierline/profiler/history.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tierline {
+namespace {
+
+constexpr std::size_t kFewestEntries = std::size_t{1} << 16;
+constexpr std::size_t kEntriesPerCall = 4;
+constexpr Bytes kLivePerEntry = KiB(2);
+
+}  // namespace
+
+History::History(std::size_t most_entries)
+    : entries_(kFewestEntries, most_entries),
+      calls_(kFewestEntries / kEntriesPerCall, most_entries / kEntriesPerCall) {}
 
 void History::record(const Event& event) {
+  if (std::cmp_greater_equal(live_ / kLivePerEntry, entries_.capacity() * 2)) {
+    entries_.widen();
+    calls_.widen();
+  }
   if (event.kind == Event::Kind::kBegin) calls_.push({signature(event), entries_.end(), work_});
   const Item* previous = nullptr;
   for (const Item& item : event.items) {

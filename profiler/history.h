@@ -36,7 +36,9 @@ class History {
     Bytes work;  // Before it.
   };
 
-  explicit History(std::size_t most_entries) : entries_(most_entries), calls_(most_entries / 4) {}
+  // Its length follows the peak of live parts, so that a small job stays small however long it
+  // runs.
+  explicit History(std::size_t most_entries);
 
   // Calls that have the same signature are the same node of the graph, or one like it. Sizes are
   // left out, so that a step is recognised at another sequence length.

@@ -1,5 +1,6 @@
 #include "tierline/allocator/os/process.h"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -177,6 +178,14 @@ std::vector<pid_t> children(pid_t pid) {
     }
   }
   return found;
+}
+
+Pulse pulse() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  struct sysinfo machine{};
+  sysinfo(&machine);
+  return {.faults = usage.ru_minflt + usage.ru_majflt, .threads = machine.procs};
 }
 
 pid_t newest_pid() {

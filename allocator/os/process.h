@@ -78,6 +78,15 @@ void close_resident_peak();
 
 std::vector<pid_t> children(pid_t pid);
 
+// Stays the same for as long as this process cannot have grown, and no other has started or ended.
+// It takes a microsecond, and no descriptor.
+struct Pulse {
+  std::int64_t faults = -1;  // Of this process.
+  int threads = 0;           // On the machine.
+  bool operator==(const Pulse&) const = default;
+};
+Pulse pulse();
+
 // Changes whenever a process or thread starts anywhere in this PID namespace.
 pid_t newest_pid();
 

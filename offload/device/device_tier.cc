@@ -202,7 +202,7 @@ Bytes DeviceTier::capacity() {
 
 int DeviceTier::depth() { return kDepth; }
 
-Duration DeviceTier::latency() { return kLatency; }
+Duration DeviceTier::latency(std::int64_t /*parts*/) { return kLatency; }
 
 void DeviceTier::back(PartId /*id*/) { throw Error("a device part has lost its memory."); }
 

@@ -62,7 +62,7 @@ class DeviceTier final : private Mover {
   Bytes slack() override { return slack_; }
   int depth() override;
   bool duplex() override { return true; }
-  Duration latency() override;
+  Duration latency(std::int64_t parts) override;
   void back(PartId id) override;
   void unprotect(PartId id) override { staging_.drop(id); }
   void evict(PartId id) override;

@@ -59,6 +59,7 @@ class VirtualJob final : public Mover {
   void evict(PartId id) override;
   TierId start_write(PartId id) override;
   void start_read(PartId id) override;
+  bool take_in(PartId /*id*/, bool spent) override { return !spent; }
   void dispose(PartId id, bool resident) override;
 
  private:

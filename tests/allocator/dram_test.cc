@@ -47,6 +47,32 @@ TEST_F(DramTest, RecyclingKeepsTheBytesAndTakesNoFreshMemory) {
   EXPECT_EQ(in_the_kernel(), MiB(2));
 }
 
+TEST_F(DramTest, AFrameIsLackingOnlyIfOthersWouldHaveToMakeWayForIt) {
+  dram.set_limit(MiB(8));
+  dram.shelve(backed(MiB(3)));
+  dram.unback(backed(MiB(1) + KiB(512)));
+  EXPECT_EQ(dram.lacking(KiB(512)), std::nullopt);
+  backed(KiB(1792));
+  backed(KiB(1792));
+  ASSERT_EQ(dram.held(), MiB(8));
+  EXPECT_EQ(dram.lacking(KiB(512)), KiB(512));
+  EXPECT_EQ(dram.lacking(MiB(4)), MiB(2));
+  for (const Bytes size : {MiB(1), MiB(2), MiB(3), MiB(3) + KiB(512)}) {
+    EXPECT_EQ(dram.lacking(size), std::nullopt) << size.str();
+  }
+}
+
+TEST_F(DramTest, TheFramesThatHaveBeenSpareForLongestMakeWay) {
+  dram.set_limit(MiB(3));
+  const Range small = backed(MiB(1));
+  const Range huge = backed(MiB(2));
+  dram.unback(small);
+  dram.unback(huge);
+  backed(KiB(512));
+  backed(MiB(2));
+  EXPECT_EQ(dram.zeroed(), MiB(3) + KiB(512));
+}
+
 TEST_F(DramTest, AZeroedBlockShowsNothingOfAnEarlierOne) {
   const Range first = backed(MiB(3));
   std::ranges::fill(first, std::byte{0xff});
@@ -65,7 +91,7 @@ TEST_F(DramTest, StagedFramesAppearReadOnlyAndInOrder) {
   fill(frames[0], 1);
   fill(frames[1], 2);
   EXPECT_EQ(protection(range.data()), "--");
-  dram.install(frames, range);
+  dram.install(frames, range, os::Access::kRead);
   EXPECT_EQ(protection(range.data()), "r-");
   EXPECT_TRUE(holds(range.first(MiB(2).size()), 1));
   EXPECT_TRUE(holds(range.last(MiB(1).size()), 2));

@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
+#include <ranges>
 #include <vector>
 
 #include "support/pages.h"
@@ -74,6 +76,22 @@ TEST(ShareOf, AStarvedProcessGetsItsDueAndAShrunkenRoomIsKept) {
     }
     ASSERT_LE(total, room) << "seed " << seed;
   }
+}
+
+TEST(JobLedger, GrowthIsNoticedAtOnceAndAQuietJobIsSeldomSurveyed) {
+  const std::unique_ptr<Ledger> ledger = make_job_ledger(GiB(1));
+  // Any thread that starts on the machine is a reason to look.
+  const auto becomes_quiet = [&] {
+    return std::ranges::any_of(std::views::iota(0, 1000),
+                               [&](int) { return !ledger->may_have_grown({}); });
+  };
+  const Range table = os::map_table(kPage);
+  ASSERT_TRUE(becomes_quiet());
+  *static_cast<volatile std::byte*>(table.data()) = std::byte{1};
+  EXPECT_TRUE(ledger->may_have_grown({}));
+  ASSERT_TRUE(becomes_quiet());
+  EXPECT_TRUE(ledger->may_have_grown(std::chrono::milliseconds(50)));
+  os::unmap(table);
 }
 
 TEST(JobLedger, AMemberThatWasGivenNoBudgetTakesTheJobs) {
