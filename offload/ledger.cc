@@ -56,9 +56,12 @@ class JobLedger final : public Ledger {
   }
 
   bool may_have_grown(Duration now) override {
-    const os::Pulse pulse = os::pulse();
-    const bool alone = count_.processes == 1 && count_.current;
-    if (std::exchange(pulse_, pulse) == pulse && alone && now < trusted_until_) return false;
+    const os::Pulse before = std::exchange(pulse_, os::pulse());
+    // The census does not search for new processes at every count.
+    if (pulse_.threads != before.threads) wary_until_ = now + kLongestTrust;
+    // A sandbox's kernel may count no faults.
+    const bool quiet = pulse_ == before && pulse_.faults > 0 && now >= wary_until_;
+    if (quiet && count_.processes == 1 && count_.current && now < trusted_until_) return false;
     trusted_until_ = now + kLongestTrust;
     return true;
   }
@@ -234,6 +237,7 @@ class JobLedger final : public Ledger {
   Ranks ranks_;
   std::vector<Claim> others_;
   os::Pulse pulse_;
+  Duration wary_until_{};
   Duration trusted_until_{};
   FilePages file_pages_;
   bool keeps_code_ = std::getenv("TIERLINE_KEEP_CODE") != nullptr;

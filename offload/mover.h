@@ -29,7 +29,7 @@ class Mover {
   // How late a transfer may be for reasons other than its size. One is the age of the advice, which
   // costs more to renew when there are many `parts`.
   virtual Duration latency(std::int64_t parts) {
-    return std::chrono::microseconds(30) * std::max<std::int64_t>(parts, 1000);
+    return std::chrono::microseconds(30) * std::clamp<std::int64_t>(parts, 1000, 8000);
   }
 
   // Gives a part that was never touched its memory.

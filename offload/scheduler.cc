@@ -195,7 +195,9 @@ void Scheduler::transferred(PartId id, bool refused) {
   if (part.state == PartState::kReading) {
     --reads_;
     parts_.apply(id, Trigger::kRead);
-    const bool spent = part.freed || profiler_.forecast().ends_within(id, mover_.capacity());
+    // For a part that comes late, the forecast's next use is not the one that it was read for.
+    const bool spent =
+        part.freed || (part.early && profiler_.forecast().ends_within(id, mover_.capacity()));
     if (!mover_.take_in(id, spent)) {
       mover_.unprotect(id);
       parts_.apply(id, Trigger::kModify);

@@ -135,8 +135,8 @@ class Scheduler {
   void bring(PartId id);
   void prefetch();
   bool find_place(Bytes size);
-  // Evicts planned victims, out of turn, for their frames. False if some must be zeroed anew.
-  bool recycle_for(Bytes size);
+  // Evicts planned victims, out of turn, whose frames a part of this size would otherwise lack.
+  void recycle_for(Bytes size);
   void write_ahead();
   void do_flushes();
   // Evicts until `need` fits, and starts the writes that `backlog` more will take. True if it fits.

@@ -11,9 +11,6 @@ namespace {
 // Advice is renewed within the links' latency, or once this share of the capacity has been touched.
 // Its cost grows with the number of parts, and so the cost per operator stays flat.
 constexpr std::int64_t kAdvicePerCapacity = 16;
-// A prefetch has memory zeroed only once this share of the capacity is spare in frames that do not
-// suit it. Until then, the next part that is freed may bring the right ones.
-constexpr std::int64_t kCapacityPerUnsuitedSpare = 16;
 // Reads for a waiting thread may go beyond the links' depth by this many.
 constexpr int kUrgentReads = 2;
 // Reads that have a link to themselves go this many times deeper. A mover that waits for a core
@@ -99,10 +96,9 @@ void Scheduler::prefetch() {
     if (part.state != PartState::kStored || part.touched > advised_.touches) continue;
     available -= part.size;
     if (reads_ >= read_depth() || available < std::max(fetch.reserve - grown, Bytes())) return;
-    const Bytes patience = mover_.capacity() / kCapacityPerUnsuitedSpare;
-    const Bytes need = part.size + (recycle_for(part.size) ? Bytes() : patience);
-    reclaim(need, {}, Reach::kPlanned);
-    if (room() < need) return;
+    recycle_for(part.size);
+    reclaim(part.size, {}, Reach::kPlanned);
+    if (room() < part.size) return;
     if (!find_place(part.size)) return;
     activity_.prefetched += part.size;
     bring(fetch.part);
@@ -110,17 +106,16 @@ void Scheduler::prefetch() {
   }
 }
 
-bool Scheduler::recycle_for(Bytes size) {
+void Scheduler::recycle_for(Bytes size) {
   while (const std::optional<Bytes> frame = mover_.lacking_frame(size)) {
     const auto planned = std::span(advice_.victims).first(advice_.planned);
     const auto victim = std::ranges::find_if(planned, [&](PartId id) {
       return can_go(id, Reach::kPlanned) && can_go_at_once(id) &&
              mover_.has_frame(parts_[id].size, *frame);
     });
-    if (victim == planned.end()) return false;
+    if (victim == planned.end()) return;
     evict(*victim);
   }
-  return true;
 }
 
 Bytes Scheduler::planned() {

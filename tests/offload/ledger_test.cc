@@ -80,17 +80,19 @@ TEST(ShareOf, AStarvedProcessGetsItsDueAndAShrunkenRoomIsKept) {
 
 TEST(JobLedger, GrowthIsNoticedAtOnceAndAQuietJobIsSeldomSurveyed) {
   const std::unique_ptr<Ledger> ledger = make_job_ledger(GiB(1));
+  Duration now{};
   // Any thread that starts on the machine is a reason to look.
   const auto becomes_quiet = [&] {
-    return std::ranges::any_of(std::views::iota(0, 1000),
-                               [&](int) { return !ledger->may_have_grown({}); });
+    return std::ranges::any_of(std::views::iota(0, 100'000), [&](int) {
+      return !ledger->may_have_grown(now += std::chrono::milliseconds(1));
+    });
   };
   const Range table = os::map_table(kPage);
   ASSERT_TRUE(becomes_quiet());
   *static_cast<volatile std::byte*>(table.data()) = std::byte{1};
-  EXPECT_TRUE(ledger->may_have_grown({}));
+  EXPECT_TRUE(ledger->may_have_grown(now));
   ASSERT_TRUE(becomes_quiet());
-  EXPECT_TRUE(ledger->may_have_grown(std::chrono::milliseconds(50)));
+  EXPECT_TRUE(ledger->may_have_grown(now + std::chrono::milliseconds(50)));
   os::unmap(table);
 }
 

@@ -64,6 +64,16 @@ TEST(Recency, WritesAheadSoThatTheFirstForwardPassHardlyWaits) {
   EXPECT_LT(seconds(training.job().stalled()), reading * 1.4);
 }
 
+TEST(Planner, WhatIsFetchedToBeWrittenArrivesWritable) {
+  Training training(PolicyKind::kPlan, kPeak / 5, kFastLink);
+  training.steady_step();
+  const Activity& activity = training.job().scheduler().activity();
+  const std::int64_t before = activity.write_faults;
+  training.step();
+  // Most layers' weights and moments are fetched for their update.
+  EXPECT_LT(activity.write_faults - before, std::int64_t{kLayers} / 4);
+}
+
 TEST(Planner, HidesEveryTransferAtAFifthWhenTheLinkIsFastEnough) {
   EXPECT_GT(Training(PolicyKind::kLru, kPeak / 5, kFastLink).steady_step().stalled_share, 0.05);
   EXPECT_LT(Training(PolicyKind::kPlan, kPeak / 5, kFastLink).steady_step().stalled_share, 0.002);
