@@ -129,9 +129,11 @@ class Runner:
             os.chown(path, *self._owner)
 
     def varied(self, variables, timeout=TIMEOUT_SECONDS):
-        """A runner in the same folder, whose jobs get more variables and a time limit."""
+        """A runner in the same folder, whose jobs get other variables and a time limit."""
         other = copy.copy(self)
-        other.environment, other._timeout = self.environment | variables, timeout
+        merged = self.environment | variables
+        other.environment = {name: value for name, value in merged.items() if value is not None}
+        other._timeout = timeout
         return other
 
     def new_folder(self, prefix):

@@ -21,6 +21,16 @@ def test_the_model_learns_and_equals_stock_after_every_step(pair):
     assert losses[-1] < losses[0] / 2
 
 
+def test_by_default_cold_code_gives_its_room_to_tensors(runner, pair):
+    default = runner.varied({"TIERLINE_KEEP_CODE": None})
+    job = default.tiered("training.py", "adamw", "clipping", budget=pair.tiered.budget)
+    job.assert_kept_its_budget()
+    for scenario in ("adamw", "clipping"):
+        assert job.result(scenario) == pair.stock.result(scenario)
+    others = [each.report("clipping")["after"]["other_bytes"] for each in (job, pair.tiered)]
+    assert others[0] < others[1] - 64 * MIB
+
+
 @pytest.mark.parametrize(
     "optimizer", ["sgd_with_momentum", "adafactor", "muon", "own_optimizer", "host_adamw"]
 )
