@@ -135,7 +135,7 @@ class Scheduler {
   void bring(PartId id);
   void prefetch();
   bool find_place(Bytes size);
-  // Evicts planned victims, out of turn, whose frames a part of this size would otherwise lack.
+  // Evicts planned victims early, for the frames that a part of this size would lack.
   void recycle_for(Bytes size);
   void write_ahead();
   void do_flushes();

@@ -107,14 +107,19 @@ void Scheduler::prefetch() {
 }
 
 void Scheduler::recycle_for(Bytes size) {
+  const auto is_ready = [&](PartId id) {
+    return can_go(id, Reach::kPlanned) && can_go_at_once(id);
+  };
   while (const std::optional<Bytes> frame = mover_.lacking_frame(size)) {
     const auto planned = std::span(advice_.victims).first(advice_.planned);
     const auto victim = std::ranges::find_if(planned, [&](PartId id) {
-      return can_go(id, Reach::kPlanned) && can_go_at_once(id) &&
-             mover_.has_frame(parts_[id].size, *frame);
+      return is_ready(id) && mover_.has_frame(parts_[id].size, *frame);
     });
     if (victim == planned.end()) return;
-    evict(*victim);
+    // Those before it go too, or one of a rare size would stay for good.
+    for (const PartId id : std::span(planned.begin(), victim + 1)) {
+      if (is_ready(id)) evict(id);
+    }
   }
 }
 

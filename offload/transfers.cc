@@ -8,6 +8,8 @@
 namespace tierline {
 namespace {
 
+constexpr std::size_t kThreadsOfOneLink = 8;
+
 void carry_out(Transfer& transfer) {
   if (!transfer.into.empty()) return transfer.extent->read({}, transfer.into);
   try {
@@ -34,8 +36,12 @@ void Transfers::start(Transfer transfer) {
   if (queue_.size() <= free_threads_ - sleeping_) return;
   if (queue_.size() <= free_threads_) return wake_.notify_one();
   if (stopping_) return;
-  ++free_threads_;
-  threads_.push_back(os::start_service_thread("tierline-mover", [this] { work(); }));
+  // Each opens a descriptor, and could take a number that the job has just closed. So as many as
+  // one link keeps busy start together, and not at any later time.
+  do {
+    ++free_threads_;
+    threads_.push_back(os::start_service_thread("tierline-mover", [this] { work(); }));
+  } while (threads_.size() < kThreadsOfOneLink);
 }
 
 void Transfers::work() {

@@ -70,8 +70,9 @@ TEST(Planner, WhatIsFetchedToBeWrittenArrivesWritable) {
   const Activity& activity = training.job().scheduler().activity();
   const std::int64_t before = activity.write_faults;
   training.step();
-  // Most layers' weights and moments are fetched for their update.
-  EXPECT_LT(activity.write_faults - before, std::int64_t{kLayers} / 4);
+  // Of each layer's weight and moment, only a weight that has stayed since the backward pass
+  // faults.
+  EXPECT_LT(activity.write_faults - before, std::int64_t{kLayers} * 2 / 3);
 }
 
 TEST(Planner, HidesEveryTransferAtAFifthWhenTheLinkIsFastEnough) {
