@@ -32,7 +32,7 @@ def test_children_add_their_own_pages_and_shared_ones_count_once():
         for _ in range(2):
             if os.fork() == 0:
                 own = b'y' * (40 << 20)
-                time.sleep(1.5)
+                time.sleep(5)
                 os._exit(0)
         os.wait(), os.wait()
     """
