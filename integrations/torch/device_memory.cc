@@ -39,8 +39,11 @@ void DeviceMemory::configure() {
   if (limited_ || allocator_told_) tell_allocator();
   if (reserved() <= budget_) return;
   tierline_device_make_room(runtime_, 0, false);
-  tierline_device_drain(runtime_);
-  backend_.allocator->emptyCache();
+  // The tensors that stay may lie scattered over more pages than the budget has.
+  do {
+    tierline_device_drain(runtime_);
+    backend_.allocator->emptyCache();
+  } while (reserved() > budget_ && tierline_device_make_room(runtime_, 0, true));
 }
 
 void DeviceMemory::tell_allocator() {

@@ -41,6 +41,10 @@ def test_a_lower_budget_takes_effect_at_once(lab):
     moved(lab, "budget_lowered")
 
 
+def test_a_lower_budget_holds_when_the_tensors_fit_but_their_pages_do_not(lab):
+    moved(lab, "budget_lowered_over_scattered_tensors")
+
+
 def test_a_small_result_is_not_taken_for_the_scratch_that_had_its_address(lab):
     case = lab.case("pointers.py", "small_result_in_the_place_of_scratch")
     case.assert_same()

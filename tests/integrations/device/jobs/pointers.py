@@ -147,5 +147,15 @@ def budget_lowered():
     return digest(tensors)
 
 
+@scenario
+def budget_lowered_over_scattered_tensors():
+    set_vram(4 * VRAM)
+    tensors = [pattern(1 / 128, first) for first in range(384)][::4]
+    set_vram(VRAM)
+    BACKEND.reset_peak_memory_stats()
+    push_out()
+    return digest(tensors)
+
+
 if __name__ == "__main__":
     main()

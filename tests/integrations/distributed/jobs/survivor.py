@@ -16,7 +16,8 @@ RANK = int(os.environ["RANK"])
 
 
 def report(name, **facts):
-    print(json.dumps({"scenario": f"{name} {RANK}", "result": facts}), flush=True)
+    """In one write, since the ranks share a pipe, and an unbuffered `print` makes two."""
+    os.write(1, json.dumps({"scenario": f"{name} {RANK}", "result": facts}).encode() + b"\n")
 
 
 def in_dram():
