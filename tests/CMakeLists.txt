@@ -14,6 +14,9 @@ foreach(layer IN LISTS layers)
   target_include_directories(${layer}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${layer}_tests PRIVATE tierline_${layer} GTest::gmock_main Boost::headers)
   tierline_compile_by_folder(${layer}_tests)
+  # These checks double the compiler's time, and are kept for the code under test.
+  target_compile_options(${layer}_tests PRIVATE
+                         -fno-sanitize=alignment,null,object-size,pointer-overflow,vptr)
   gtest_discover_tests(${layer}_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 endforeach()
 

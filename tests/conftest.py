@@ -9,7 +9,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full-size",
         action="store_true",
-        help="run the Trainer tests on pretrained GPT-2, which is downloaded",
+        help="run the longer form of the tests that have one; the Trainer's download GPT-2",
     )
 
 

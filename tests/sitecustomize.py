@@ -1,6 +1,6 @@
-"""Python runs this first in each job of support.runner, which puts this folder in PYTHONPATH."""
+"""Runs at the start of every job that has this folder on its PYTHONPATH."""
 
 import gc
 
-# Full collections take a tenth of the time that torch needs to import, and find next to nothing.
+# A fifth of the time that torch takes to import goes to collecting the oldest generation.
 gc.set_threshold(*gc.get_threshold()[:2], 1000)

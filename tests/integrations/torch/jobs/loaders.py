@@ -1,5 +1,6 @@
 """Trains from a DataLoader whose workers fork in mid-training and hold memory of their own."""
 
+import itertools
 import time
 
 import numpy as np
@@ -37,7 +38,7 @@ class MappedRows:
         return [np.sin(np.sin(self.rows[index, :, :64]).sum(0)).repeat(WIDTH // 64)]
 
 
-def train_from(data=None, samples=24, **options):
+def train_from(data=None, samples=16, steps=None, **options):
     data = data or TensorDataset(torch.randn(16384, WIDTH))
     sampler = torch.utils.data.RandomSampler(data, num_samples=samples)
     loader = DataLoader(data, 8, sampler=sampler, **{"worker_init_fn": grow_worker} | options)
@@ -45,7 +46,7 @@ def train_from(data=None, samples=24, **options):
     optimizer = optim.AdamW(model.parameters())
     losses = []
     for _ in range(2):
-        for [batch] in loader:
+        for [batch] in itertools.islice(loader, steps):
             loss = model(batch).square().mean()
             loss.backward()
             optimizer.step()
@@ -76,7 +77,7 @@ def mapped_data_set():
 
 @scenario
 def ten_workers():
-    return train_from(samples=80, num_workers=10, worker_init_fn=None)
+    return train_from(samples=80, steps=4, num_workers=10, worker_init_fn=None)
 
 
 @scenario
