@@ -24,7 +24,8 @@ def _configuration(model: nn.Module, folder: Path) -> dict[str, Any]:
         "zero_optimization": {
             "stage": 3,
             "offload_param": disk | {"buffer_size": largest, "buffer_count": 16, "max_in_cpu": 0},
-            "offload_optimizer": disk | {"pipeline_read": True, "pipeline_write": True},
+            # Pipelining would take twelve buffers of the largest weight's size, and not four.
+            "offload_optimizer": disk,
             "sub_group_size": _BUCKET,
             "reduce_bucket_size": _BUCKET,
             "stage3_prefetch_bucket_size": _BUCKET,
