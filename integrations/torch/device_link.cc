@@ -62,6 +62,7 @@ void Ordering::note_arrival(c10::Stream stream) {
 void Ordering::note_late_reader(c10::Stream stream) {
   departure.precede(stream);
   departure = end_of_queue(stream);
+  followed = false;
 }
 
 void Ordering::join() {

@@ -120,6 +120,8 @@ class DeviceMemory {
   // Has the allocator wait for the allocation's other streams before it reuses the memory.
   void protect_other_streams(Allocation& allocation) const;
 
+  // False if the allocator has no memory.
+  static bool succeeds(const std::function<void()>& allocate);
   [[noreturn]] void fail(const std::string& who, std::size_t more) const;
 
   [[nodiscard]] c10::Stream current_stream() const;
@@ -153,8 +155,6 @@ class DeviceMemory {
 
   TierlineLink callbacks();
   void catch_up_or_stop(Allocation& allocation);
-  // False if the allocator has no memory.
-  static bool succeeds(const std::function<void()>& allocate);
   DeviceLink& link();
   void tell_allocator();
   [[nodiscard]] std::size_t allocated() const;

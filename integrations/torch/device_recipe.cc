@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <utility>
 
 #include "devices.h"
@@ -27,6 +28,8 @@ constexpr int kMostCalls = 6;
 constexpr std::size_t kBudgetPerWork = 6;
 // Smaller results are not worth the host's time.
 constexpr std::size_t kBudgetPerResult = 1024;
+constexpr std::size_t kBudgetPerCopies = 64;
+constexpr std::size_t kSmallestAllocation = 512;
 
 // Whatever modes the thread is in, the calls here are the backend's alone.
 c10::impl::ForceDispatchKeyGuard below_all_modes() {
@@ -84,6 +87,15 @@ bool add_input(Recipe& recipe, std::size_t at, const at::Tensor& tensor, const A
     recipe.calls += earlier->calls;
   }
   return true;
+}
+
+// Copies cannot move, so all of them together are kept within `most`. Null if they would not be.
+std::shared_ptr<void> claim_for_copy(std::size_t size, std::size_t most) {
+  static std::atomic<std::size_t> claimed = 0;
+  size = std::max(size, kSmallestAllocation);
+  if (claimed + size > most) return nullptr;
+  claimed += size;
+  return {&claimed, [size](void*) { claimed -= size; }};
 }
 
 at::Tensor copy_of_number(const at::Tensor& number) {
@@ -147,12 +159,13 @@ std::optional<Recipe> Recipe::of(const c10::OperatorHandle& op, c10::DispatchKey
       recipe.work > std::min(made->size * kMostWorkPerByte, device.budget() / kBudgetPerWork)) {
     return std::nullopt;
   }
-  try {
-    for (Input& input : recipe.inputs) {
-      if (!input.contents) input.copy = copy_of(arguments[input.argument].toTensor().storage());
+  for (Input& input : recipe.inputs) {
+    if (input.contents) continue;
+    const c10::Storage& small = arguments[input.argument].toTensor().storage();
+    input.claim = claim_for_copy(small.nbytes(), device.budget() / kBudgetPerCopies);
+    if (!input.claim || !DeviceMemory::succeeds([&] { input.copy = copy_of(small); })) {
+      return std::nullopt;
     }
-  } catch (const c10::OutOfMemoryError&) {
-    return std::nullopt;
   }
   return recipe;
 }

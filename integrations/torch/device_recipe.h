@@ -34,6 +34,7 @@ struct Recipe {
     // One of these. Nothing reports a write to a small storage, so that is copied.
     std::shared_ptr<Contents> contents{};
     c10::Storage copy{};
+    std::shared_ptr<void> claim{};  // On the room for copies.
   };
 
   // Whether the operator costs about as much as reading its operands, and always gives the same.

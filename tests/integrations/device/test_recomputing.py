@@ -40,6 +40,19 @@ def test_a_dropped_tensor_can_be_saved(lab):
     recomputed(lab, "saved")
 
 
+def test_a_saved_source_is_not_overwritten_before_its_result_is_computed(lab):
+    recomputed(lab, "source_saved_and_then_written_on_another_stream")
+
+
+def test_copies_of_small_operands_take_little_of_the_budget(lab):
+    case = recomputed(lab, "many_results_with_a_small_operand")
+    assert case.notes["fixed"] < case.report["vram"] / 16
+
+
+def test_a_result_can_be_read_in_a_budget_that_its_source_no_longer_fits(lab):
+    lab.case("recomputing.py", "budget_lowered_below_a_source").assert_same_while_moving()
+
+
 def test_random_operators_equal_stock(lab):
     recomputed(lab, "at_random")
 

@@ -10,6 +10,7 @@ from rig import (
     BACKEND,
     DEVICE,
     SEEDS,
+    VRAM,
     digest,
     end_step,
     figures,
@@ -19,6 +20,7 @@ from rig import (
     pattern,
     push_out,
     scenario,
+    set_vram,
     stall,
 )
 from torch.nn import functional
@@ -171,6 +173,43 @@ def saved():
         crowd()
         done.result()
         return digest([tierline.load(f"{folder}/state")["result"], result])
+
+
+@scenario(seeds=SEEDS)
+def source_saved_and_then_written_on_another_stream():
+    result, values = dropped(torch.tanh)
+    own, side = BACKEND.current_stream(), other_stream()
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        state = {"ahead": [pattern(1 / 16, first) for first in range(8)], "values": values.view(-1)}
+        values.sum()
+        side.wait_stream(own)
+        done = tierline.save(state, f"{folder}/state")
+        with side:
+            values.zero_()
+        own.wait_stream(side)
+        done.result()
+    return digest([result, values])
+
+
+@scenario
+def many_results_with_a_small_operand():
+    crowd()
+    values, mask = pattern(1 / 1024).view(-1, 512), torch.ones(512, device=DEVICE)
+    results = [values * mask for _ in range(2000)]
+    note(fixed=figures().get("fixed_bytes"))
+    return digest(results[::100])
+
+
+@scenario
+def budget_lowered_below_a_source():
+    crowd()
+    set_vram(8 * VRAM)
+    values = pattern(9 / 8)
+    result = values[: len(values) // 12].tanh()
+    set_vram(VRAM)
+    BACKEND.reset_peak_memory_stats()
+    crowd()
+    return digest([result])
 
 
 @scenario(seeds=SEEDS)
