@@ -5,6 +5,7 @@
 
 #include "tierline/allocator/os/seam.h"
 #include "tierline/offload/checkpoint/capture.h"
+#include "tierline/offload/churn.h"
 #include "tierline/offload/device/device_tier.h"
 #include "tierline/offload/instance.h"
 
@@ -53,6 +54,8 @@ using tierline::ScopeId;
 bool tierline_vram_requested() noexcept {
   return or_stop([](Runtime& runtime) { return !runtime.options().vram.empty(); });
 }
+
+bool tierline_churning() noexcept { return tierline::churning(); }
 
 TierlineDevice* tierline_device_open(const TierlineDeviceFacts* facts,
                                      const TierlineLink* link) noexcept {

@@ -64,6 +64,9 @@ struct TierlineDeviceOperand {
 // Whether the options name a budget for devices.
 bool tierline_vram_requested() noexcept;
 
+// Whether a test wants even the smallest tensors to move.
+bool tierline_churning() noexcept;
+
 // The device lives as long as the process.
 TierlineDevice* tierline_device_open(const TierlineDeviceFacts* facts,
                                      const TierlineLink* link) noexcept;

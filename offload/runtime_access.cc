@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "tierline/offload/churn.h"
 #include "tierline/offload/runtime.h"
 
 namespace tierline {
@@ -84,10 +85,14 @@ ScopeId Runtime::begin_operator(OperatorId op, Phase phase,
 }
 
 void Runtime::end_operator(ScopeId scope) {
-  const Lock lock = enter();
+  Lock lock = enter();
   observe({.kind = Event::Kind::kEnd, .scope = scope});
   scopes_.give(scope);
   settle();
+  if (!churning()) return;
+  memory_.blocks().for_each([this](PartId id, BlockTable::Part&) { scheduler_.flush(id, true); });
+  settle();
+  wait(lock, [this] { return scheduler_.idle(); });
 }
 
 bool Runtime::fault(const void* address, bool write) {

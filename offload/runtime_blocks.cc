@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tierline/allocator/mapped_file.h"
+#include "tierline/offload/churn.h"
 #include "tierline/offload/runtime.h"
 
 namespace tierline {
@@ -58,7 +59,7 @@ std::vector<SiteFigures> Runtime::call_sites(bool with_functions) {
 void* Runtime::allocate_tensor(Bytes size, ScopeId* scope, Phase phase, NameId module) {
   if (size <= Bytes()) return nullptr;
   if (!wants_operators()) weigh_allocation(size);
-  if (size < kSmallestBlock) return allocate_small(size, phase);
+  if (size < kSmallestBlock && !churning()) return allocate_small(size, phase);
   const bool empty = leaves_empty;
   const Lock lock = enter();
   const Block* block = create(size, Origin::kTensor, empty, scope, phase, module);

@@ -33,8 +33,12 @@ DeviceMemory::DeviceMemory(const Backend& backend, c10::Device device)
 }
 
 void DeviceMemory::configure() {
+  // What a recipe reads might not fit the new budget.
+  for (const std::shared_ptr<Allocation>& each : Held(parts_)) {
+    if (each) keep_bytes(*each);
+  }
   latest_budget_ = budget_ = tierline_device_configure(runtime_);
-  smallest_ = std::clamp(budget_ / 16384, kPage.size(), KiB(256).size());
+  smallest_ = tierline_churning() ? 1 : std::clamp(budget_ / 16384, kPage.size(), KiB(256).size());
   limited_ = tierline_vram_requested();
   if (limited_ || allocator_told_) tell_allocator();
   if (reserved() <= budget_) return;

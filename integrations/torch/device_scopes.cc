@@ -237,7 +237,8 @@ void collect_storages(const c10::TensorImpl& tensor, DeviceOperand traits, Devic
   if (const c10::Storage& storage = tensor.unsafe_storage()) {
     traits.storage = storage.unsafeGetStorageImpl();
     if (traits.storage->device_type() != backend().calls->type) return;
-    if (traits.storage->sym_nbytes().maybe_as_int() >= kPage.count()) into.push_back(traits);
+    static const std::int64_t least = tierline_churning() ? 1 : kPage.count();
+    if (traits.storage->sym_nbytes().maybe_as_int() >= least) into.push_back(traits);
   } else if (const auto* sparse = dynamic_cast<const at::SparseTensorImpl*>(&tensor)) {
     collect(sparse->indices());
     collect(sparse->values());

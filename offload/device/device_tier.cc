@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tierline/allocator/os/threads.h"
+#include "tierline/offload/churn.h"
 
 namespace tierline {
 namespace {
@@ -129,6 +130,13 @@ bool DeviceTier::acquire(std::span<const std::uint32_t> parts) {
   return false;
 }
 
+void DeviceTier::release(PartId part) {
+  scheduler_.unlock(part);
+  if (!churning()) return;
+  scheduler_.flush(part, true);
+  wait([this] { return scheduler_.idle(); });
+}
+
 ScopeId DeviceTier::begin(OperatorId op, Phase phase,
                           std::span<const TierlineDeviceOperand> operands) {
   items_.clear();
@@ -242,9 +250,7 @@ void DeviceTier::dispose(PartId id, bool /*resident*/) {
 }
 
 void DeviceTier::book(Duration& link_free, PartId id) {
-  const std::chrono::duration<double> time(static_cast<double>(size_of(id).count()) /
-                                           usage_.link_speed);
-  link_free = std::max(link_free, now_) + std::chrono::duration_cast<Duration>(time) + kTimePerCopy;
+  link_free = std::max(link_free, now_) + time_for(size_of(id), usage_.link_speed) + kTimePerCopy;
   endings_.emplace(link_free, id);
   moved_since_tending_ += size_of(id);
 }

@@ -38,7 +38,7 @@ class DeviceTier final : private Mover {
   PartId add(Bytes size, ScopeId* scope, Phase phase);
   void remove(PartId part);
   bool acquire(std::span<const std::uint32_t> parts);
-  void release(PartId part) { scheduler_.unlock(part); }
+  void release(PartId part);
   void modify(PartId part);
   void set_computable(PartId part, bool computable) { scheduler_.set_computable(part, computable); }
   void recomputed(PartId part);
