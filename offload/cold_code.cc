@@ -19,12 +19,12 @@ constexpr Duration kBetweenLooks = std::chrono::milliseconds(250);
 
 }  // namespace
 
-Bytes ColdCode::shed(Duration now) {
-  if (now < next_) return reserve_;
+Bytes ColdCode::shed(Duration now, bool urgent) {
+  if (now < next_ && !urgent) return reserve_;
   const Bytes before = os::own_footprint().from_files;
   next_ = now + kBetweenLooks;
   if (before < left_ + kWorthShedding) return reserve_;
-  next_ = now + (pause_ *= 2);
+  if (!urgent) next_ = now + (pause_ *= 2);
   if (!unmap_clean_code()) return reserve_;
   left_ = os::own_footprint().from_files;
   reserve_ = std::clamp((before - left_) / 4, reserve_, kMostReserve);

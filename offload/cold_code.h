@@ -10,9 +10,9 @@ namespace tierline {
 
 class ColdCode {
  public:
-  // Does so if enough has been mapped since the last time, and ever more seldom. Returns the room
-  // to keep free, since code comes back faster than other memory grows.
-  Bytes shed(Duration now);
+  // Does so if enough has been mapped since the last time, and unless that is `urgent`, ever more
+  // seldom. Returns the room to keep free, since code comes back faster than other memory grows.
+  Bytes shed(Duration now, bool urgent);
 
  private:
   Bytes left_;

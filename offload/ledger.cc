@@ -85,10 +85,10 @@ class JobLedger final : public Ledger {
     count_ = std::move(count);
   }
 
-  void shed_code(Duration now) override {
+  void shed_code(Duration now, bool needs) override {
     // Pages that another process maps too would stay, while the census took them to be gone.
     if (count_.processes > 1 || keeps_code_) return;
-    code_reserve_ = cold_code_.shed(now);
+    code_reserve_ = cold_code_.shed(now, needs);
     self_.reserved = code_reserve_.load() + file_reserve_.load();
   }
 

@@ -63,8 +63,8 @@ class Ledger {
   virtual bool may_have_grown(Duration /*now*/) { return true; }
   // The slow part, for the monitor thread, which holds no lock meanwhile.
   virtual void survey(Duration now) = 0;
-  // After that, if the job can use the memory that cold code takes.
-  virtual void shed_code(Duration /*now*/) {}
+  // After that, if the job can use the memory that cold code takes, or `needs` it.
+  virtual void shed_code(Duration /*now*/, bool /*needs*/) {}
 
   // The rest runs under the runtime's mutex, in microseconds.
   virtual Bytes agree_on_budget(Bytes budget, bool /*asked_for*/) { return budget; }

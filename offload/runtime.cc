@@ -8,6 +8,7 @@
 
 #include "tierline/allocator/os/process.h"
 #include "tierline/allocator/os/threads.h"
+#include "tierline/offload/churn.h"
 #include "tierline/offload/cold_code.h"
 #include "tierline/offload/libc/interpose.h"
 #include "tierline/offload/tiers.h"
@@ -21,6 +22,9 @@ constexpr Bytes kExitRoom = MiB(256);
 
 // Frames that stay spare for this long go back to the kernel. Most steps are shorter.
 constexpr Duration kSpareLife = std::chrono::seconds(30);
+
+// With less than this share of the budget left for frames, eviction cannot answer other growth.
+constexpr std::int64_t kCrampedShare = 16;
 
 Bytes history_size(Bytes budget) { return std::clamp(budget / 128, MiB(4), MiB(256)); }
 
@@ -63,7 +67,7 @@ void Runtime::configure(const Options& options) {
   scheduler_.set_policy(options.policy);
   allowance_.set_budget(options.ram, !options.ram_is_default);
   reporter_.configure(options, memory_.blocks());
-  if (!options.trace.empty()) watching_ = true;
+  if (!options.trace.empty() || churning()) watching_ = true;
   settle();
 }
 
@@ -212,10 +216,14 @@ void Runtime::monitor() {
     // A trace stands for runs in which memory is short, so it shows what those would need.
     const bool sheds = scheduler_.activity().evicted >= allowance_.budget() ||
                        (reporter_.recorder() != nullptr && !allowance_.asked_for());
+    const Bytes budget = allowance_.budget();
+    const bool cramped = allowance_.balance().room < budget / kCrampedShare;
     lock.unlock();
     libc::cover_new_objects();
     ledger.survey(memory_.now());
-    if (sheds) ledger.shed_code(memory_.now());
+    // A budget that the loading of a library has already broken is to be refused.
+    const bool needs = cramped && os::resident_peak() <= budget;
+    if (sheds || needs) ledger.shed_code(memory_.now(), needs);
     const Duration cpu = os::thread_cpu_time();
     lock.lock();
     monitor_cpu_ = cpu;

@@ -31,6 +31,13 @@ def test_by_default_cold_code_gives_its_room_to_tensors(runner, pair):
     assert others[0] < others[1] - 64 * MIB
 
 
+def test_cold_code_also_gives_way_before_anything_has_been_evicted(runner):
+    default = runner.varied({"TIERLINE_KEEP_CODE": None})
+    grown = default.pair("endings.py", "grows_without_tensors", room=96 * MIB)
+    assert grown.stock.outside.peak_bytes > grown.tiered.budget
+    grown.tiered.assert_kept_its_budget()
+
+
 @pytest.mark.parametrize(
     "optimizer", ["sgd_with_momentum", "adafactor", "muon", "own_optimizer", "host_adamw"]
 )
