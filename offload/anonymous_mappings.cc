@@ -41,9 +41,14 @@ const void* object_at(const void* address) {
 
 // The runtime makes these calls too, under its mutex. Bad arguments are the kernel's to refuse.
 bool is_call_on_block(const void* address, std::size_t size, const void* caller) {
-  return tierline_preload_admits_mapping != nullptr && tierline_owns(address) && size > 0 &&
-         size < kImpossibleSize && reinterpret_cast<std::uintptr_t>(address) % kPage.size() == 0 &&
+  return tierline_owns(address) && size > 0 && size < kImpossibleSize &&
+         reinterpret_cast<std::uintptr_t>(address) % kPage.size() == 0 &&
          object_at(caller) != object_at(&kHints);
+}
+
+// Only under preload can a block be a mapping of the job's.
+bool may_remap_block(const void* address, std::size_t size, const void* caller) {
+  return tierline_preload_admits_mapping != nullptr && is_call_on_block(address, size, caller);
 }
 
 Range whole_pages(void* address, std::size_t size) {
@@ -144,7 +149,7 @@ void* move_mapping(Range old, std::size_t size, int flags, void* target, const v
 
 std::optional<void*> serve_mmap(void* address, std::size_t size, int protection, int flags,
                                 const void* caller) {
-  if ((flags & MAP_FIXED) != 0 && is_call_on_block(address, size, caller)) {
+  if ((flags & MAP_FIXED) != 0 && may_remap_block(address, size, caller)) {
     return map_over(whole_pages(address, size), protection, flags);
   }
   // Any other flag, or a wish for an address, marks a stack or an allocator's reservation.
@@ -160,16 +165,16 @@ std::optional<void*> serve_mmap(void* address, std::size_t size, int protection,
 }
 
 std::optional<int> serve_munmap(void* address, std::size_t size, const void* caller) {
-  if (!is_call_on_block(address, size, caller)) return std::nullopt;
+  if (!may_remap_block(address, size, caller)) return std::nullopt;
   set_mapped(whole_pages(address, size), false);
   return 0;
 }
 
 std::optional<void*> serve_mremap(void* address, std::size_t size, std::size_t new_size, int flags,
                                   void* target, const void* caller) {
-  if (!is_call_on_block(address, size, caller)) {
+  if (!may_remap_block(address, size, caller)) {
     const bool onto_block =
-        (flags & MREMAP_FIXED) != 0 && is_call_on_block(target, new_size, caller);
+        (flags & MREMAP_FIXED) != 0 && may_remap_block(target, new_size, caller);
     return onto_block ? map_over(whole_pages(target, new_size), PROT_NONE, MAP_FIXED)
                       : std::nullopt;
   }

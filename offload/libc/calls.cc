@@ -29,7 +29,7 @@ struct Row {
 constexpr std::array kRows{TIERLINE_CALLS(TIERLINE_ROW)};
 #undef TIERLINE_ROW
 
-constexpr Call kFirstOfPreloadAlone = Call::madvise;
+constexpr Call kFirstOfPreloadAlone = Call::pthread_mutex_lock;
 constexpr Call kFirstUnexported = Call::dlopen;
 constexpr Call kFirstOfCuda = Call::cudaHostRegister;
 constexpr Call kFirstCounted = Call::cudaMalloc;

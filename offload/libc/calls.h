@@ -37,18 +37,18 @@
   X(mkdir) X(unlink) X(rename) X(chdir) X(rmdir) X(chmod) X(link) X(symlink) X(unlinkat)       \
   X(fstat) X(fstat64)                                                                          \
   /* mapping_calls.cc */                                                                       \
-  X(mmap) X(mmap64) X(munmap) X(mremap) X(mprotect)                                            \
+  X(mmap) X(mmap64) X(munmap) X(mremap) X(mprotect) X(madvise) X(posix_madvise)                \
   /* pin_calls.cc */                                                                           \
   X(mlock) X(mlock2) X(setvbuf) X(setbuffer) X(setbuf) X(sigaltstack) X(pthread_attr_setstack) \
   X(makecontext) X(vmsplice) X(aio_read) X(aio_read64) X(aio_write) X(aio_write64)          \
   /* signal_stacks.cc */                                                                       \
   X(pthread_create)                                                                            \
-  /* From here on, under preload alone. mapping_calls.cc, wait_calls.cc */                     \
-  X(madvise) X(pthread_mutex_lock) X(pthread_mutex_timedlock) X(pthread_mutex_clocklock)       \
+  /* From here on, under preload alone. wait_calls.cc */                                       \
+  X(pthread_mutex_lock) X(pthread_mutex_timedlock) X(pthread_mutex_clocklock)                  \
   X(pthread_rwlock_rdlock) X(pthread_rwlock_wrlock) X(pthread_rwlock_timedrdlock)              \
   X(pthread_rwlock_timedwrlock) X(pthread_rwlock_clockrdlock) X(pthread_rwlock_clockwrlock)    \
   X(pthread_cond_wait) X(pthread_cond_timedwait) X(pthread_cond_clockwait)                     \
-  X(pthread_barrier_wait) X(sem_wait) X(sem_timedwait) X(sem_clockwait) X(posix_madvise)
+  X(pthread_barrier_wait) X(sem_wait) X(sem_timedwait) X(sem_clockwait)
 // clang-format on
 
 // These are always patched. The preload library itself needs the loader, and to export a

@@ -34,6 +34,7 @@ def test_the_budget_holds_throughout(pair):
     "scenario",
     [
         "write_to_a_clean_copy",
+        "pages_discarded_by_madvise",
         "racing_numpy_writers",
         "threads_that_share_frames",
         "offset_view_of_a_moving_base",

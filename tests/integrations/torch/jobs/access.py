@@ -1,7 +1,9 @@
 """Reaches tensors in every way but through an operator, while they move."""
 
+import ctypes
 import faulthandler
 import hashlib
+import mmap
 import os
 import pickle
 import signal
@@ -59,6 +61,16 @@ def write_to_a_clean_copy():
         view[round_ :: 100 * WORDS_PER_PAGE] += 7
     push_out(tensor)
     return [sums, digest([tensor])]
+
+
+@scenario
+def pages_discarded_by_madvise():
+    tensor = pattern(16)
+    push_out(tensor)
+    start = -tensor.data_ptr() % mmap.PAGESIZE
+    address = ctypes.c_void_p(tensor.data_ptr() + start)
+    assert ctypes.CDLL(None).madvise(address, 5 * MIB, mmap.MADV_DONTNEED) == 0
+    return [int(piece.count_nonzero()) for piece in tensor[start // 8 :].split(5 * MIB // 8)[:3]]
 
 
 @scenario
