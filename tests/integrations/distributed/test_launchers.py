@@ -139,6 +139,16 @@ def test_what_an_earlier_job_has_left_running_is_not_joined(start):
     assert table_of(start(TORCH, *NAME_TABLE)) != table
 
 
+def test_children_stay_in_the_job_once_its_first_process_has_exited(start):
+    late = "while kill -0 $first 2>/dev/null; do sleep 0.05; done"
+    maps = "held = bytearray(2 << 20); print(open('/proc/self/maps').read())"
+    script = f'first=$$; stat -L -c %i $TIERLINE_JOB; ({late}; exec "$@") &'
+    job = start({}, "sh", "-c", script, "sh", sys.executable, "-c", maps)
+    table = table_of(job)
+    job.wait()
+    assert {int(line.split()[4]) for line in job.stdout if "tierline-job" in line} == {table}
+
+
 def test_a_rank_that_another_starts_from_its_os_environ_joins_it(tmp_path):
     """As Lightning does it. The first has called `enable` before there was any sign of ranks."""
     join = "from tierline import _runtime, stats; _runtime.start([{}])"
