@@ -111,8 +111,10 @@ def test_the_compiler_runs_outside_the_job(tmp_path, variables):
     assert all(line.startswith("preload= job= ") for line in calls)
 
 
-def test_a_plugin_that_others_could_replace_is_not_used(variables):
-    Path(output(*BUILD, env=variables).strip()).parent.chmod(0o777)
+@pytest.mark.parametrize("levels_up", range(4))
+def test_a_plugin_that_others_could_replace_is_not_used(variables, levels_up):
+    library = Path(output(*BUILD, env=variables).strip())
+    (library, *library.parents)[levels_up].chmod(0o777)
     assert_refused(call(*BUILD, env=variables), "another user", "TIERLINE_CACHE")
 
 

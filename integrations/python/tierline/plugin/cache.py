@@ -14,12 +14,21 @@ from tierline._runtime import TierlineError
 _FIX = "set TIERLINE_CACHE to a writable folder of your own"
 
 
+def _open_to_all(folder: Path) -> Path | None:
+    """A folder on the way to this one in which anybody may rename what is there."""
+    real = Path(os.path.realpath(folder))
+    for path in filter(os.path.exists, (folder, *folder.parents, *real.parents)):
+        if path.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
+            return path
+    return None
+
+
 def root() -> Path:
     if chosen := os.environ.get("TIERLINE_CACHE"):
         return Path(os.path.abspath(os.path.expanduser(chosen)))
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tierline")
     nearest = next((path for path in (usual, *usual.parents) if os.path.exists(path)), usual)
-    if usual.is_absolute() and os.access(nearest, os.W_OK):
+    if usual.is_absolute() and os.access(nearest, os.W_OK) and not _open_to_all(usual):
         return usual
     # Containers and service accounts often have no home to write to.
     return Path(f"/var/tmp/tierline-{os.geteuid()}")
@@ -77,10 +86,16 @@ class Entry:
 
     def _require_trust(self) -> None:
         """What lies here is run as this user, so nobody else may be able to replace it."""
-        for folder in (self.folder.parent, self.folder):
-            status = folder.stat()
+        if folder := _open_to_all(self.folder):
+            raise TierlineError(
+                f"another user can write to {folder}, and so replace the plugin; "
+                f"run chmod o-w on it, or {_FIX}"
+            )
+        for path in filter(os.path.exists, (self.folder.parent, self.folder, self.library)):
+            status = path.stat()
+            strangers = {status.st_uid, path.lstat().st_uid} - {0, os.geteuid()}
             shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-            if status.st_uid not in (0, os.geteuid()) or (shared and folder == self.folder):
+            if strangers or (shared and path != self.folder.parent):
                 raise TierlineError(
-                    f"another user can write to the plugin cache {folder}; delete it, or {_FIX}"
+                    f"another user can write to the plugin cache {path}; delete it, or {_FIX}"
                 )
