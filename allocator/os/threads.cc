@@ -17,6 +17,7 @@
 #include <exception>
 #include <mutex>
 #include <optional>
+#include <system_error>
 #include <utility>
 
 #include "tierline/allocator/os/seam.h"
@@ -131,7 +132,7 @@ std::thread start_service_thread(const char* name, std::function<void()> body) {
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread thread([name, work = std::move(body)] {
+  auto run = [name, work = std::move(body)] {
     pthread_setname_np(pthread_self(), name);
     ask_for_short_slices();
     std::optional<Aide> aide;
@@ -142,8 +143,20 @@ std::thread start_service_thread(const char* name, std::function<void()> body) {
       stop(error.what());
     }
     pthread_setspecific(aide_key(), nullptr);
-  });
+  };
+  std::thread thread;
+  int refusal = 0;
+  try {
+    thread = std::thread(std::move(run));
+  } catch (const std::system_error& error) {
+    refusal = error.code().value();
+  }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (refusal != 0) {
+    throw Error(
+        "cannot start a thread: " + describe(refusal) +
+        ". Raise the limit on processes (`ulimit -u`, or the container's), or vm.max_map_count.");
+  }
   return thread;
 }
 

@@ -1,5 +1,6 @@
 #include "doctor.h"
 
+#include <sys/prctl.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -65,6 +66,10 @@ json::object memory() {
 
 json::object huge_pages() {
   constexpr const char* kSwitch = "/sys/kernel/mm/transparent_hugepage/enabled";
+  if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1) {
+    return finding("huge pages", kNote,
+                   "turned off by whatever started this process, so moving data is slower");
+  }
   const std::string modes = os::read_text(kSwitch);
   for (const std::string_view mode : {"always", "madvise"}) {
     if (modes.contains(std::format("[{}]", mode))) {

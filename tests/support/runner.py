@@ -136,6 +136,13 @@ class Runner:
         other._timeout = timeout
         return other
 
+    def behind(self, launcher, folder):
+        """A runner whose jobs are started by this command, and work in a folder of that name."""
+        other = copy.copy(self)
+        other._prefix = [*self._prefix, *launcher]
+        other.folder = self.new_folder(folder)
+        return other
+
     def new_folder(self, prefix):
         folder = Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=self.folder))
         if self._owner:
