@@ -1,4 +1,5 @@
 #include "tierline/allocator/folder.h"
+#include "tierline/allocator/os/seam.h"
 
 #include <linux/magic.h>
 #include <sys/vfs.h>
@@ -134,8 +135,7 @@ std::optional<std::string> spill_objection(const fs::path& path, const FolderFac
     case EPERM:
       return because("is read-only for this user; change its permissions, or name another");
     default:
-      return because(std::format("cannot be used ({}); name another",
-                                 std::generic_category().message(facts.error)));
+      return because(std::format("cannot be used ({}); name another", os::describe(facts.error)));
   }
   if (facts.type == TMPFS_MAGIC || facts.type == RAMFS_MAGIC) {
     return misplaced(std::format("is on {}, which is memory itself",

@@ -73,9 +73,7 @@ std::filesystem::path node_folder(int node, const std::filesystem::path& root) {
   return root / kNodeFolder / std::format("node{}", node);
 }
 
-Bytes free_on_node(int node, const std::filesystem::path& root) {
-  return free_in(node_table(node, root));
-}
+Bytes free_on_node(int node) { return free_in(node_table(node, "/")); }
 
 Bytes node_margin(const NodeFacts& node) { return MiB(64) + (node.size / 64); }
 

@@ -27,7 +27,7 @@ bool has_node_without_cpus(const std::filesystem::path& root = "/");
 
 // The folder in which the kernel describes it.
 std::filesystem::path node_folder(int node, const std::filesystem::path& root = "/");
-Bytes free_on_node(int node, const std::filesystem::path& root = "/");
+Bytes free_on_node(int node);
 // What a tier leaves free there, for the kernel and for transfers that are under way.
 Bytes node_margin(const NodeFacts& node);
 // Whether it alone has CPUs, so that a job's ordinary memory lies there.

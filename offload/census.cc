@@ -24,8 +24,6 @@ constexpr Duration kTimeToSettle = std::chrono::seconds(5);
 // A collection of Python's garbage may start to copy pages at any time.
 constexpr double kLeastCopyingShare = 0.25;
 
-double real(Bytes bytes) { return static_cast<double>(bytes.count()); }
-
 Bytes anonymous(const os::Footprint& footprint) {
   return footprint.resident - footprint.from_files - footprint.shared;
 }
@@ -66,9 +64,8 @@ const Census::Count& Census::take(Duration now, Bytes tolerance) {
 }
 
 Census::Count Census::corrected(const Reading& reading) const {
-  const Bytes copied = std::clamp(
-      Bytes(static_cast<std::int64_t>(real(reading.faulted - measured_.faulted) * copying_share_)),
-      Bytes(), anonymous_overlap_);
+  const Bytes copied = std::clamp(scaled(reading.faulted - measured_.faulted, copying_share_),
+                                  Bytes(), anonymous_overlap_);
   // Frames that a child has given up are no longer counted twice.
   const Bytes shed =
       std::clamp(measured_.inherited - reading.inherited, Bytes(), anonymous_overlap_ - copied);
@@ -279,10 +276,10 @@ void Census::accept(Duration now, Measurement measurement) {
   correction_ = std::max(in_files, measurement.shared_shares) - anonymous_overlap_ - file_overlap;
 
   const Bytes faults = std::max(measured_.faulted - before.faulted, kPage);
-  copying_share_ = measured_.others != before.others
-                       ? 1.0
-                       : std::clamp(real(overlap_before - anonymous_overlap_) / real(faults),
-                                    kLeastCopyingShare, 1.0);
+  copying_share_ =
+      measured_.others != before.others
+          ? 1.0
+          : std::clamp(ratio(overlap_before - anonymous_overlap_, faults), kLeastCopyingShare, 1.0);
   next_measurement_ = now + (measurement.cost * kMeasurementPause);
 }
 

@@ -85,8 +85,9 @@ std::vector<std::int64_t> listed_steps(const fs::path& series) {
   try {
     return steps_in(series);
   } catch (const std::system_error& error) {
-    throw Error(std::format("cannot list the checkpoints in {}: {}", series.string(),
-                            error.code().message()));
+    throw Error(
+        std::format("cannot list the checkpoints in {}: {}; name a folder that you may read",
+                    series.string(), error.code().message()));
   }
 }
 

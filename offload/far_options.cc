@@ -48,8 +48,8 @@ SpillFolder check_pmem(const Options& options, const NamedFolder& named) {
   SpillFolder folder{.path = std::filesystem::canonical(named.path)};
   if (!named.size.empty()) folder.limit = read_capacity(named.size, facts.free);
   if (folder.limit > facts.free) {
-    throw Error(std::format("'{}' is too small for {}: it has {} free", folder.path.native(),
-                            folder.limit->str(), facts.free.str()));
+    throw Error(std::format("'{}' is too small for {}: it has {} free; lower the size",
+                            folder.path.native(), folder.limit->str(), facts.free.str()));
   }
   for (const std::vector<SpillFolder>* named_before : {&options.pmem, &options.spill}) {
     if (!std::ranges::contains(*named_before, folder.path, &SpillFolder::path)) continue;
@@ -195,15 +195,14 @@ void settle_far_nodes(Options& options, const FarMachine& machine) {
   }
 }
 
-void export_far_options(const Options& options) {
-  if (!options.pmem.empty()) ::setenv("TIERLINE_PMEM", folder_list(options.pmem).c_str(), 1);
-  if (options.far_nodes_are_default) return;
+std::string far_node_list(const Options& options) {
+  if (options.far_nodes_are_default) return "";
   std::string nodes;
   for (const FarNode& node : options.far_nodes) {
     nodes += std::format("{}{}", nodes.empty() ? "" : ",", node.number);
     if (node.limit) nodes += std::format(":{}", node.limit->count());
   }
-  ::setenv("TIERLINE_FAR_NODE", nodes.empty() ? std::string(kNoNodes).c_str() : nodes.c_str(), 1);
+  return nodes.empty() ? std::string(kNoNodes) : nodes;
 }
 
 }  // namespace tierline

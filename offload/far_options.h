@@ -32,7 +32,7 @@ void settle_far_nodes(Options& options, const FarMachine& machine = {});
 // Why this process cannot use a node. Nothing if it can.
 std::optional<std::string> node_objection(const NodeFacts& node, const FarMachine& machine = {});
 
-// Sets the two variables, so that every process of a job reads what `options` has.
-void export_far_options(const Options& options);
+// As --far-node takes them, or nothing for the default.
+std::string far_node_list(const Options& options);
 
 }  // namespace tierline

@@ -7,12 +7,14 @@
 #include <cerrno>
 #include <cstdlib>
 #include <format>
+#include <ranges>
 #include <string_view>
 #include <system_error>
 
 #include "tierline/allocator/folder.h"
 #include "tierline/allocator/machine.h"
 #include "tierline/allocator/os/file.h"
+#include "tierline/allocator/os/seam.h"
 #include "tierline/offload/far_options.h"
 #include "tierline/policy/model.h"
 
@@ -86,25 +88,38 @@ void set_host_optimizer(Options& options, std::string_view value) {
 void set_pmem(Options& options, std::string_view value) { add_pmem(options, value); }
 void set_far_node(Options& options, std::string_view value) { add_far_nodes(options, value); }
 
+std::string size_text(std::optional<Bytes> size) {
+  return size ? std::to_string(size->count()) : "";
+}
+std::string switch_text(bool on) { return on ? "1" : ""; }
+
 struct Option {
   std::string_view keyword;
   const char* variable;
   void (*apply)(Options&, std::string_view);
+  // What every process of the job reads back the same, or nothing for the default.
+  std::string (*text)(const Options&);
 };
 
 constexpr std::array<Option, 12> kOptions = {{
-    {"ram", "TIERLINE_RAM", set_ram},
-    {"vram", "TIERLINE_VRAM", set_vram},
-    {"spill", "TIERLINE_SPILL", add_spill},
-    {"spill_rate", "TIERLINE_SPILL_RATE", set_spill_rate},
-    {"policy", "TIERLINE_POLICY", set_policy},
-    {"host_optimizer", "TIERLINE_HOST_OPTIMIZER", set_host_optimizer},
-    {"trace", "TIERLINE_TRACE", set_trace},
-    {"stats", "TIERLINE_STATS", set_stats},
-    {"quiet", "TIERLINE_QUIET", set_quiet},
-    {"pmem", "TIERLINE_PMEM", set_pmem},
-    {"far_node", "TIERLINE_FAR_NODE", set_far_node},
-    {"model", "TIERLINE_MODEL", set_model},
+    {"ram", "TIERLINE_RAM", set_ram,
+     [](const Options& all) { return all.ram_is_default ? "" : size_text(all.ram); }},
+    {"vram", "TIERLINE_VRAM", set_vram, [](const Options& all) { return all.vram; }},
+    {"spill", "TIERLINE_SPILL", add_spill,
+     [](const Options& all) { return folder_list(all.spill); }},
+    {"spill_rate", "TIERLINE_SPILL_RATE", set_spill_rate,
+     [](const Options& all) { return size_text(all.spill_rate); }},
+    {"policy", "TIERLINE_POLICY", set_policy,
+     [](const Options& all) { return std::string(kPolicyNames.at(index(all.policy.kind))); }},
+    {"host_optimizer", "TIERLINE_HOST_OPTIMIZER", set_host_optimizer,
+     [](const Options& all) { return switch_text(all.host_optimizer); }},
+    {"trace", "TIERLINE_TRACE", set_trace, [](const Options& all) { return all.trace.string(); }},
+    {"stats", "TIERLINE_STATS", set_stats, [](const Options& all) { return all.stats.string(); }},
+    {"quiet", "TIERLINE_QUIET", set_quiet,
+     [](const Options& all) { return switch_text(all.quiet); }},
+    {"pmem", "TIERLINE_PMEM", set_pmem, [](const Options& all) { return folder_list(all.pmem); }},
+    {"far_node", "TIERLINE_FAR_NODE", set_far_node, far_node_list},
+    {"model", "TIERLINE_MODEL", set_model, [](const Options& all) { return all.model.string(); }},
 }};
 
 // A name may be spelled as on the command line, and messages then spell it so too.
@@ -163,7 +178,7 @@ fs::path read_output_path(std::string_view value) {
   if (error != 0) {
     throw Error(std::format(
         "cannot write '{}': {}; name a file in a folder that exists and is writable", path.native(),
-        error == ENOENT ? "its folder does not exist" : std::generic_category().message(error)));
+        error == ENOENT ? "its folder does not exist" : os::describe(error)));
   }
   return path;
 }
@@ -171,7 +186,8 @@ fs::path read_output_path(std::string_view value) {
 std::shared_ptr<const Model> read_model(const fs::path& path) {
   try {
     if (!fs::is_regular_file(path) || ::access(path.c_str(), R_OK) != 0) {
-      throw Error("it is missing, or is not a readable file");
+      throw Error(
+          "it is missing, or is not a readable file; name one from `tierline policy train`");
     }
     const bool plausible = Bytes::of(fs::file_size(path)) <= Model::kLargestFile;
     return std::make_shared<const Model>(Model::parse(plausible ? os::read_text(path) : ""));
@@ -198,13 +214,21 @@ Bytes read_rate(std::string_view text) {
                   typed, rate.str()));
 }
 
+void export_options(const Options& options) {
+  for (const Option& option : kOptions) {
+    if (const std::string text = option.text(options); text.empty()) {
+      ::unsetenv(option.variable);
+    } else {
+      ::setenv(option.variable, text.c_str(), 1);
+    }
+  }
+}
+
 Options resolve_options(std::span<const Setting> settings) {
   for (const Setting& setting : settings) {
     if (std::ranges::count(kOptions, keyword_of(setting), &Option::keyword) == 0) {
-      throw Error(
-          std::format("'{}' is not an option; the options are ram, vram, spill, spill_rate, "
-                      "pmem, far_node, policy, model, host_optimizer, trace, stats and quiet",
-                      setting.name));
+      throw Error(std::format("'{}' is not an option; the options are {:n:s}", setting.name,
+                              kOptions | std::views::transform(&Option::keyword)));
     }
   }
 

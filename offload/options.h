@@ -66,6 +66,9 @@ std::filesystem::path read_output_path(std::string_view value);
 // Throws Error, which names the file.
 std::shared_ptr<const Model> read_model(const std::filesystem::path& path);
 
+// Sets the variables, so that this process's children read the same options in any working folder.
+void export_options(const Options& options);
+
 // Takes each option from `settings`, else from its variable, else its default. Throws Error.
 Options resolve_options(std::span<const Setting> settings);
 

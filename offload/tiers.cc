@@ -3,7 +3,7 @@
 #include <optional>
 #include <utility>
 
-#include "tierline/allocator/disk_tier.h"
+#include "tierline/allocator/media.h"
 #include "tierline/allocator/nodes.h"
 #include "tierline/allocator/os/far_memory.h"
 #include "tierline/allocator/paced_tier.h"
@@ -33,7 +33,8 @@ std::vector<std::unique_ptr<Tier>> make_tiers(const Options& options, Ledger& le
                                                limit, ledger.quota(path, limit)));
   }
   for (const auto& [path, limit] : options.spill) {
-    tiers.push_back(std::make_unique<DiskTier>(path, limit, ledger.quota(path, limit)));
+    tiers.push_back(
+        std::make_unique<FileTier>(disk_medium(path), limit, ledger.quota(path, limit)));
     if (!options.spill_rate) continue;
     tiers.back() = std::make_unique<PacedTier>(std::move(tiers.back()), *options.spill_rate);
   }

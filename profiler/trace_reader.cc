@@ -9,6 +9,7 @@
 #include <system_error>
 #include <utility>
 
+#include "tierline/allocator/os/seam.h"
 #include "tierline/profiler/trace.h"
 #include "tierline/profiler/trace_format.h"
 
@@ -49,7 +50,7 @@ TraceReader::TraceReader(const std::filesystem::path& path)
   if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
     refuse("a trace is read more than once, and must be a plain file");
   }
-  if (!file_ && errno != ENOENT) refuse(std::generic_category().message(errno));
+  if (!file_ && errno != ENOENT) refuse(os::describe(errno));
   if (!file_ || read_on(kMagic.size() + 1) <= kMagic.size() || !bytes_.starts_with(kMagic)) {
     refuse("it is missing or is not a Tierline trace. Record one with --trace");
   }
@@ -92,7 +93,7 @@ std::size_t TraceReader::read_on(std::size_t size) {
     const std::size_t end = bytes_.size();
     bytes_.resize(std::min(end + kReadSize, start + size));
     const ssize_t got = read(file_.number(), &bytes_[end], bytes_.size() - end);
-    if (got < 0 && errno != EINTR) refuse(std::generic_category().message(errno));
+    if (got < 0 && errno != EINTR) refuse(os::describe(errno));
     bytes_.resize(end + static_cast<std::size_t>(std::max<ssize_t>(got, 0)));
     if (got == 0) break;
   }

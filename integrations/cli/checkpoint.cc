@@ -47,7 +47,7 @@ int checkpoint_info(const std::filesystem::path& folder, bool json) {
   std::println("{}: format version {}, {} in {} tensors and {} shards", folder.string(),
                manifest.version, manifest.size().str(), names.size(), manifest.shards.size());
   for (const auto& [key, total] : by_key) {
-    std::println("  {:<24} {:>10} in {} tensors", printable(key), total.size.str(), total.tensors);
+    std::println("  {:<24} {:>10} in {} tensors", legible(key), total.size.str(), total.tensors);
   }
   std::println("The tensors' bytes were not read; `tierline checkpoint verify` does that.");
   return 0;
@@ -77,7 +77,7 @@ int checkpoint_verify(const std::filesystem::path& folder, bool json) {
   progress.clear();
   const bool whole = result["whole"].as_bool();
   if (json) std::println("{}", boost::json::serialize(result));
-  if (!whole) std::println(stderr, "tierline: {}", printable(line));
+  if (!whole) std::println(stderr, "tierline: {}", legible(line));
   if (whole && !json) std::println("{}", line);
   return whole ? 0 : 1;
 }

@@ -11,6 +11,7 @@
 #include <format>
 #include <print>
 #include <system_error>
+#include "tierline/allocator/os/seam.h"
 
 namespace tierline::cli {
 namespace {
@@ -30,7 +31,7 @@ std::vector<char*> argument_vector(const Command& command) {
 std::string why_not(const std::string& program, int error) {
   std::error_code ignored;
   const bool is_file = fs::is_regular_file(program, ignored);
-  const std::string reason = std::generic_category().message(error);
+  const std::string reason = os::describe(error);
   if (is_file && program.ends_with(".py")) {
     return std::format("{}; to run a script, write: tierline run -- python {}", reason, program);
   }

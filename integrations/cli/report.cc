@@ -55,7 +55,7 @@ void check_output(const Request& request, const std::string& path, std::string_v
   std::error_code error;
   if (fs::is_directory(path, error)) throw refusal("it is a folder. Name a file");
   if (!fs::is_directory(fs::absolute(path).parent_path(), error)) {
-    throw refusal("its folder does not exist");
+    throw refusal("its folder does not exist. Create it, or name another file");
   }
   if (request.force || !fs::is_regular_file(path, error) || fs::is_empty(path, error)) return;
   std::string start(signature.size(), '\0');

@@ -1,13 +1,15 @@
 #include "run.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <format>
 #include <string>
 
 #include "preloadable.h"
+#include "tierline/allocator/machine.h"
+#include "tierline/allocator/os/seam.h"
 #include "tierline/offload/api.h"
-#include "tierline/offload/far_options.h"
 
 namespace tierline::cli {
 namespace {
@@ -23,21 +25,6 @@ void prepend(const char* variable, const std::string& entry) {
   } else if (!std::format(":{}:", old).contains(std::format(":{}:", entry))) {
     set(variable, std::format("{}:{}", entry, old));
   }
-}
-
-// Sizes go as bytes and paths as absolute ones, so that every process of the job reads the same.
-void export_options(const Options& options) {
-  if (!options.ram_is_default) set("TIERLINE_RAM", std::to_string(options.ram.count()));
-  if (!options.vram.empty()) set("TIERLINE_VRAM", options.vram);
-  if (!options.spill.empty()) set("TIERLINE_SPILL", folder_list(options.spill));
-  export_far_options(options);
-  if (options.spill_rate) set("TIERLINE_SPILL_RATE", std::to_string(options.spill_rate->count()));
-  set("TIERLINE_POLICY", std::string(kPolicyNames.at(index(options.policy.kind))));
-  if (!options.model.empty()) set("TIERLINE_MODEL", options.model);
-  if (options.host_optimizer) set("TIERLINE_HOST_OPTIMIZER", "1");
-  if (!options.trace.empty()) set("TIERLINE_TRACE", options.trace);
-  if (!options.stats.empty()) set("TIERLINE_STATS", options.stats);
-  if (options.quiet) set("TIERLINE_QUIET", "1");
 }
 
 void export_hooks(const fs::path& prefix) {
@@ -72,6 +59,13 @@ int run(std::span<const Setting> settings, const Command& command) {
     throw Error("there is no command to run; write: tierline run --ram 2G -- python train.py");
   }
   check_preloadable(command.front());
+  if (const MachineMemory memory = machine_memory();
+      memory.limit < std::min(memory.total, options.ram)) {
+    os::say(
+        std::format("--ram is above this container's limit of {}, so the kernel may kill the job. "
+                    "Give a share of that limit, such as 80%.",
+                    memory.limit.str()));
+  }
   export_options(options);
   if (const char* refusal = tierline_create_job()) throw Error(refusal);
   export_hooks(install_prefix());

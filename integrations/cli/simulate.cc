@@ -154,7 +154,7 @@ void evaluate(std::span<const std::filesystem::path> traces, const Options& opti
                                           {"link_bytes_per_second", simulator.link_speed()},
                                           {"policies", std::move(policies)}});
     if (json) continue;
-    print_costs(std::format("{}: simulated in {}, on {}", printable(trace), ram.str(),
+    print_costs(std::format("{}: simulated in {}, on {}", legible(trace.native()), ram.str(),
                             link_of(simulator, options)),
                 costs);
   }

@@ -53,7 +53,8 @@ TierSpeed measure_tier(const Medium& medium, Bytes amount) {
   const Bytes size = std::min(kTransfer, amount.round_up(kHugePage));
   std::vector<std::shared_ptr<Extent>> extents(std::max<std::int64_t>(amount / size, 1));
   for (auto& extent : extents) extent = tier.reserve(size);
-  if (std::ranges::contains(extents, nullptr)) throw Error(medium.name + " has no room left");
+  if (std::ranges::contains(extents, nullptr))
+    throw Error(medium.name + " has no room left; free some space, or name another");
   const Bytes moved = size * std::ssize(extents);
 
   const Range buffer = arena.take(size).value();

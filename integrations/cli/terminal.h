@@ -3,20 +3,14 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 #include <print>
-#include <string>
 #include <string_view>
 
-namespace tierline::cli {
+#include "legible.h"
 
-// Names come from files, and must not steer the terminal.
-inline std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char each) { return each < ' ' || each == 0x7F; }, '?');
-  return text;
-}
+namespace tierline::cli {
 
 // One line on a terminal that is rewritten, and gone at the end. Nothing elsewhere.
 class Progress {
@@ -37,7 +31,7 @@ class Progress {
 
 inline void note_cut_short(const std::filesystem::path& trace) {
   std::println(stderr, "tierline: {} is cut short, and was read up to its last whole record",
-               printable(trace));
+               legible(trace.native()));
 }
 
 }  // namespace tierline::cli

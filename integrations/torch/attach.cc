@@ -59,6 +59,8 @@ void enable(const Settings& settings) {
   add("vram", vram);
   for (const std::string& folder : settings.spill) add("spill", folder);
   add("spill_rate", spill_rate);
+  for (const std::string& folder : settings.pmem) add("pmem", folder);
+  add("far_node", settings.far_node);
   add("policy", settings.policy);
   add("model", settings.model);
   add("trace", settings.trace);

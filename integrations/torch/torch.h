@@ -15,8 +15,8 @@
 
 namespace tierline {
 
-// The options of `tierline run`. One that is left out comes from its TIERLINE_* variable, or else
-// has its default.
+// The options of `tierline run`, but for --host-optimizer, which is for Python. One that is left
+// out comes from its TIERLINE_* variable, or else has its default.
 struct Settings {
   std::optional<Bytes> ram{};
   std::vector<std::string> spill{};  // Each is DIR or DIR:SIZE.
@@ -27,6 +27,8 @@ struct Settings {
   std::optional<Bytes> vram{};
   std::optional<Bytes> spill_rate{};  // Per second.
   std::string model{};
+  std::vector<std::string> pmem{};  // Each is DIR or DIR:SIZE.
+  std::string far_node{};
 };
 
 // Call before the model is built: tensors that exist already stay where they are.

@@ -63,7 +63,7 @@ void train(const Request& request) {
   os::append(os::create_file(draft), bytes, draft);
   fs::rename(draft, output);
   std::println("Wrote {} ({}) from {} examples. Next: tierline policy eval --model MODEL TRACE...",
-               printable(request.output), Bytes::of(bytes.size()).str(), examples.scores.size());
+               legible(request.output), Bytes::of(bytes.size()).str(), examples.scores.size());
 }
 
 int dispatch(int argc, char** argv) {

@@ -34,7 +34,7 @@ auto reading(const std::string& what, Action action) {
     }
     const std::string message = std::format("cannot read {}: {}", what, error.code().message());
     if (code == EIO || code == EBADMSG || code == EUCLEAN) throw Damaged(message);
-    throw Error(message);
+    throw Error(message + "; check its permissions");
   }
 }
 
@@ -50,15 +50,16 @@ std::string name_of(const fs::path& folder, const ShardEntry& shard, Bytes offse
 
 [[noreturn]] void refuse_absent(const fs::path& folder) {
   const std::string start = std::format("there is no checkpoint at {}: ", folder.string());
-  if (!fs::exists(folder)) throw Error(start + "no such folder");
+  if (!fs::exists(folder)) throw Error(start + "no such folder; check the path");
   if (!fs::is_directory(folder)) {
     throw Error(start + "it is a file, and a checkpoint is the folder that was passed to save");
   }
   if (const std::vector<std::int64_t> steps = steps_in(folder); !steps.empty()) {
-    throw Error(std::format("{}it is a series, whose last is {}", start,
+    throw Error(std::format("{}it is a series, whose last is {}; name that folder", start,
                             step_folder(folder, steps.front()).string()));
   }
-  throw Error(std::format("{}it has no {}", start, kManifestName));
+  throw Error(std::format("{}it has no {}; name a folder that a save has finished writing", start,
+                          kManifestName));
 }
 
 Manifest read_manifest(const os::UncachedFile& file, const fs::path& path) {

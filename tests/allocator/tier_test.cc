@@ -13,7 +13,7 @@
 #include "support/pages.h"
 #include "support/scratch_tree.h"
 #include "tierline/allocator/arena.h"
-#include "tierline/allocator/disk_tier.h"
+#include "tierline/allocator/media.h"
 #include "tierline/allocator/os/process.h"
 #include "tierline/allocator/paced_tier.h"
 
@@ -32,7 +32,7 @@ struct Kind {
 template <bool kDirect>
 std::unique_ptr<Tier> make_disk(const std::filesystem::path& folder, std::optional<Bytes> limit) {
   const ScopedSaboteur saboteur(Call::kOpenDirect, kDirect ? 0 : EINVAL);
-  auto tier = std::make_unique<DiskTier>(folder, limit);
+  auto tier = std::make_unique<FileTier>(disk_medium(folder), limit);
   EXPECT_EQ(tier->direct(), kDirect);
   return tier;
 }

@@ -7,7 +7,7 @@
 
 #include "support/pages.h"
 #include "support/scratch_tree.h"
-#include "tierline/allocator/disk_tier.h"
+#include "tierline/allocator/media.h"
 #include "tierline/allocator/os/far_memory.h"
 
 namespace tierline {
@@ -30,7 +30,7 @@ TEST(Transfers, AMoverRunsOnThoseCpusNearItsTierThatTheJobMayUse) {
   const std::vector<int> near = os::usable_subset(std::vector{all.back(), all.back() + 1});
 
   const ScratchTree folder;
-  DiskTier tier(folder.root(), std::nullopt);
+  FileTier tier(disk_medium(folder.root()), std::nullopt);
   const Pages pages(kPage);
   std::mutex mutex;
   std::promise<std::vector<int>> ran_on;

@@ -55,6 +55,12 @@ def test_the_environment_gains_only_what_tierline_needs():
     assert "TIERLINE_RAM" not in inside
 
 
+def test_a_switch_that_is_turned_off_overrides_its_variable():
+    inherited = {"TIERLINE_HOST_OPTIMIZER": "1"}
+    assert "HOST_OPTIMIZER" in output(*RUN, "--", "env", env=inherited)
+    assert "HOST_OPTIMIZER" not in output(*RUN, "--host-optimizer=0", "--", "env", env=inherited)
+
+
 def test_options_mean_the_same_to_every_process_of_the_job(tmp_path):
     for name in ("a, b", "c:1G"):
         (tmp_path / name).mkdir()

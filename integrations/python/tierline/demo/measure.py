@@ -39,9 +39,12 @@ class Measurement:
 
 def clean_environment() -> dict[str, str]:
     """This process's environment without the options that would change a measured job."""
-    names = ("RAM", "SPILL_RATE", "POLICY", "MODEL", "TRACE", "STATS", "QUIET", "JOB")
-    options = {f"TIERLINE_{name}" for name in names}
-    return {name: value for name, value in os.environ.items() if name not in options}
+    kept = ("TIERLINE_SPILL", "TIERLINE_CACHE", "TIERLINE_KEEP_CODE")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("TIERLINE_") or name in kept
+    }
 
 
 class _Watcher(threading.Thread):
