@@ -143,16 +143,17 @@ JobTable& JobTable::create() {
 
 JobTable& JobTable::join() {
   std::vector<std::filesystem::path> paths;
-  const char* named = std::getenv(kVariable);  // NOLINT(concurrency-mt-unsafe)
-  if (named != nullptr) {
+  if (const char* variable = std::getenv(kVariable)) {  // NOLINT(concurrency-mt-unsafe)
+    const std::filesystem::path named = variable;
+    paths.push_back(named);
     // The process that it names may have exited, and its descriptor lives on in its children.
-    paths = os::memory_files(getpid(), kFileName);
-    paths.emplace(paths.begin(), named);
-  }
-  // A rank that starts the others from a copy of os.environ, as Lightning's first does, does not
-  // pass on a variable that was set behind Python's back.
-  if (named != nullptr || launcher::rank()) {
-    paths.append_range(os::memory_files(getppid(), kFileName));
+    for (const pid_t heir : {getpid(), getppid()}) {
+      paths.push_back(std::format("/proc/{}/fd", heir) / named.filename());
+    }
+  } else if (launcher::rank()) {
+    // A rank that starts the others from a copy of os.environ, as Lightning's first does, does not
+    // pass on a variable that was set behind Python's back.
+    paths = os::memory_files(getppid(), kFileName);
   }
   for (const std::filesystem::path& path : paths) {
     OpenTable seen = open_table(path, kFileName);

@@ -34,8 +34,11 @@ DeviceMemory::DeviceMemory(const Backend& backend, c10::Device device)
 
 void DeviceMemory::configure() {
   // What a recipe reads might not fit the new budget.
-  for (const std::shared_ptr<Allocation>& each : Held(parts_)) {
-    if (each) keep_bytes(*each);
+  try {
+    for (const std::shared_ptr<Allocation>& each : Held(parts_)) {
+      if (each) keep_bytes(*each);
+    }
+  } catch (const Shortage&) {  // NOLINT(bugprone-empty-catch): the new budget may be the cure.
   }
   latest_budget_ = budget_ = tierline_device_configure(runtime_);
   smallest_ = tierline_churning() ? 1 : std::clamp(budget_ / 16384, kPage.size(), KiB(256).size());

@@ -17,7 +17,6 @@ from support.runner import MIB, TESTS
 
 JOB = Path(__file__).with_name("jobs") / "replay.py"
 SHARE = 0.01
-DAY = 24 * 3600
 
 
 class Replay:
@@ -25,7 +24,7 @@ class Replay:
         paths = [runner.environment["PYTHONPATH"]]
         if device == "sim":
             paths.append(str(TESTS / "support" / "device" / "autoload"))
-        self._runner = runner.varied({"PYTHONPATH": os.pathsep.join(paths)}, DAY)
+        self._runner = runner.varied({"PYTHONPATH": os.pathsep.join(paths)})
         self._order = {
             "device": device,
             "dtypes": os.environ.get("OUTSIDE_DTYPES", "float32").split(),
@@ -33,13 +32,14 @@ class Replay:
             "share": float(os.environ.get("OUTSIDE_SHARE", share)),
             "seed": 0,
         }
+        self._timeout = 600 + 4 * 3600 * self._order["share"] * len(self._order["dtypes"])
 
     def stock(self, variables=None, **order):
-        runner = self._runner.varied(variables or {}, DAY)
+        runner = self._runner.varied(variables or {}, self._timeout)
         return self._reports(lambda path: runner.stock(JOB, path), order)
 
     def tiered(self, **order):
-        runner = self._runner.varied({"TIERLINE_CHURN": "1"}, DAY)
+        runner = self._runner.varied({"TIERLINE_CHURN": "1"}, self._timeout)
         options = {"vram": "1G"} if self._order["device"] == "sim" else {}
         return self._reports(
             lambda path: runner.tiered(JOB, path, budget=4096 * MIB, **options), order

@@ -118,6 +118,11 @@ def test_a_plugin_that_others_could_replace_is_not_used(variables, levels_up):
     assert_refused(call(*BUILD, env=variables), "another user", "TIERLINE_CACHE")
 
 
+def test_a_new_cache_is_private_whatever_the_umask(tmp_path, variables):
+    output(*BUILD, env=variables | {"TIERLINE_CACHE": tmp_path / "new/cache"}, umask=0)
+    assert (tmp_path / "new").stat().st_mode & 0o777 == 0o700
+
+
 def test_a_cache_that_cannot_be_made_is_refused(tmp_path, variables):
     result = call(*BUILD, env=variables | {"TIERLINE_CACHE": tmp_path / "gate/cache"})
     assert_refused(result, "cannot write", "TIERLINE_CACHE")

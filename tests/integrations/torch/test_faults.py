@@ -29,7 +29,7 @@ FAULTS = {
 def seen(runner, request):
     count = os.environ.get("TRIALS", "99999" if request.config.getoption("--full-size") else "4")
     variables = {"TIERLINE_CHURN": "1", "TRIALS": count}
-    return runner.varied(variables, 24 * 3600).stock("trials.py").result("trials")
+    return runner.varied(variables, 600 + 60 * int(count)).stock("trials.py").result("trials")
 
 
 def ending(trial, seen, message, silent_status):

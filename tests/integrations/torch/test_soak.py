@@ -1,5 +1,6 @@
-"""Random shapes, threads, forks and saves stay correct and flat: for seconds, with `--full-size`
-for an hour, or for SOAK_SECONDS. `-s` shows the gauges."""
+"""Random shapes, threads, forks and saves stay correct and within the budget: for seconds, with
+`--full-size` for an hour, or for SOAK_SECONDS. From four minutes on, gauges must stay flat too, and
+`-s` shows them."""
 
 import os
 from statistics import fmean
@@ -10,7 +11,7 @@ from support.runner import MIB, ROOM
 NOISE = {"other MiB": 16, "spilled MiB": 160, "mappings": 160, "descriptors": 4, "threads": 4}
 
 
-def test_a_long_random_job_stays_correct_and_flat(runner, request):
+def test_a_long_random_job_stays_correct(runner, request):
     usual = 3600 if request.config.getoption("--full-size") else 8
     seconds = float(os.environ.get("SOAK_SECONDS", usual))
     budget = runner.stock("soak.py", "idle").other_bytes() + ROOM + 64 * MIB

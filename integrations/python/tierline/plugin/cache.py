@@ -50,8 +50,9 @@ class Entry:
     def fill(self, build: Callable[[Path], None]) -> None:
         """Has `build` write the plugin to a path in a scratch folder, unless a rival is first."""
         try:
-            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.folder.mkdir(mode=0o700, exist_ok=True)
+            # One by one, or the umask would decide who can change those on the way.
+            for folder in (*reversed(self.folder.parents), self.folder):
+                folder.mkdir(mode=0o700, exist_ok=True)
             self._require_trust()
             # The kernel drops the lock when its holder dies.
             with open(self.folder / "lock", "w") as lock:
