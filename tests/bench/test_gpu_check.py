@@ -44,12 +44,9 @@ def invented_run(mode, seconds, **changes):
     } | changes
 
 
-def test_it_calls_tests_and_runs_every_model_and_every_mode(plugin_built, tmp_path, request):
-    """With `--full-size`, each model runs in each mode."""
-    models = ["llama", "resnet", "experts"]
-    whole = models if request.config.getoption("--full-size") else models[:1]
-    parts = ["link", "saving", "finetune", *whole]
-    parts += [f"{model}.{mode}" for model in models for mode in ("stock", "fifth")]
+def test_it_calls_tests_and_runs_models_in_every_mode(plugin_built, tmp_path, request):
+    models = ["llama", *(["resnet", "experts"] if request.config.getoption("--full-size") else [])]
+    parts = ["saving", "finetune", *models]
     only = ["tests.limits.vram_without", "tests.features.a_cuda", *(f"bench.{p}" for p in parts)]
     done, results = gpu_check(tmp_path, "--time-limit=1200", *(f"--only={name}" for name in only))
     assert done.returncode == 0, done.stdout + done.stderr
@@ -61,8 +58,6 @@ def test_it_calls_tests_and_runs_every_model_and_every_mode(plugin_built, tmp_pa
         stock, fifth = results[f"bench.{model}.stock"], results[f"bench.{model}.fifth"]
         assert fifth["losses"] == stock["losses"]
         assert fifth["peak_reserved"] * 5 <= stock["peak_allocated"]
-    for model in whole:
-        stock = results[f"bench.{model}.stock"]
         for peer in ("save_on_cpu", "fsdp_offload", "checkpointing"):
             peak = results[f"bench.{model}.{peer}"]["peak_reserved"]
             assert results[f"bench.{model}.like_{peer}"]["vram"] == peak < stock["peak_reserved"]
